@@ -1,0 +1,106 @@
+"""A guidewire in a catheter, as an imager sees it."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from cathgym.imaging.chance import Chance
+from cathgym.imaging.strokes import stroke
+
+MIN_MASK_RADIUS_PX = 0.8  # a thinner mask would fall apart into dots
+
+
+@dataclass(frozen=True)
+class Shaft:
+    """The shared centreline from the entry, and how far each device (guidewire, catheter) runs along it."""
+
+    points_px: np.ndarray  # (N, 3); z is depth
+    lengths_px: tuple[float, float]
+
+    def course(self, device: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """One device's points in the image, their arc length behind its tip, and their foreshortening."""
+        step = np.diff(self.points_px, axis=0)
+        flat = np.hypot(step[:, 0], step[:, 1])
+        full = np.hypot(flat, step[:, 2])
+        arc = np.concatenate([[0], np.cumsum(full)])
+        length = min(self.lengths_px[device], arc[-1])
+        # Extra samples near the tip resolve its taper and marker.
+        at = np.concatenate([arc[arc < length - 16.5], length - np.arange(min(16, int(length)), -1, -1)])
+        points = np.column_stack([np.interp(at, arc, self.points_px[:, axis]) for axis in (0, 1)])
+        return points, length - at, np.interp(at, arc[1:], full / np.maximum(flat, 0.4 * full + 1e-9))
+
+
+@dataclass(frozen=True)
+class Finish:
+    """How one device looks. Lengths are in pixels, back from the tip."""
+
+    radius: float
+    density: float
+    roundness: float = 1.0
+    hollow: float = 0.0
+    tip_length: float = 1.0
+    tip_gain: float = 1.0  # a radiopaque or a faint distal section
+    taper_length: float = 1.0
+    taper: float = 1.0  # the radius at the very tip, as a share
+    marker_at: float = 0.0
+    marker_gain: float = 0.0
+    ripple: np.ndarray | None = None  # gains along the shaft, 4 px apart
+
+    def radii(self, behind: np.ndarray) -> np.ndarray:
+        return self.radius * np.interp(behind, [0, self.taper_length], [self.taper, 1])
+
+    def draw(self, layer: np.ndarray, points: np.ndarray, behind: np.ndarray, gain: np.ndarray) -> None:
+        radii = self.radii(behind)
+        value = self.density * (gain * radii / self.radius) ** self.roundness
+        value *= np.interp(behind, [0.8 * self.tip_length, 1.2 * self.tip_length], [self.tip_gain, 1])
+        value *= 1 + self.marker_gain * (np.abs(behind - self.marker_at) < 1.1)
+        if self.ripple is not None:
+            ripple = np.interp(behind / 4, np.arange(len(self.ripple)), self.ripple)
+            value, radii = value * ripple, radii * ripple**0.6
+        stroke(layer, points, radii, value, self.roundness, self.hollow)
+
+    def cover(self, layer: np.ndarray, points: np.ndarray, behind: np.ndarray) -> None:
+        radii = np.maximum(self.radii(behind), MIN_MASK_RADIUS_PX)
+        stroke(layer, points, radii, np.ones(len(points)), 0.0, 0.0)
+
+
+def choose_finishes(
+    chance: Chance, xray: bool, radii_px: tuple[float, float], faintest: float
+) -> tuple[Finish, Finish]:
+    """Looks for the guidewire and the catheter; `faintest` is the least density that the noise allows."""
+    wire_radius, radius = radii_px
+    if xray:
+        wire = chance.log((0.22, 0.5), (0.03, 0.7))
+    else:
+        wire = chance.log((0.6, 1.3), (0.15, 2.0))
+    wire = max(wire, faintest / min(2 * wire_radius, 1.5))
+    sleeve = wire * chance.log((0.6, 1.3), (0.5, 4 if wire < 0.15 else 1.6))
+    if wire < 0.08:
+        sleeve *= chance.log((1, 2.5))
+    roundness = 1.0 if xray else chance.linear((0, 0.6))
+    uneven = chance.linear((0, 0.03), (0, 0.12 if xray else 0.3))
+    ripple = np.exp(uneven * chance.wave(128, chance.log((2, 12)))) if chance.wide else None
+    guidewire = Finish(
+        wire_radius,
+        wire,
+        roundness,
+        tip_length=chance.log((40, 90), (4, 120)),
+        tip_gain=chance.log((1, 1.6), (0.8, 2.8)) if chance.of(0.5, 0.4) else 1.0,
+        taper_length=chance.linear((20, 50)),
+        taper=chance.linear((0.8, 0.8), (0.7, 1)),
+        ripple=ripple,
+    )
+    catheter = Finish(
+        radius,
+        min(sleeve, 2.0),
+        roundness,
+        hollow=chance.linear((0.2, 0.5), (0.2, 0.8)) if radius > 2 and chance.of(0.4 * xray, 0.25) else 0.0,
+        tip_length=chance.log((6, 60)),
+        tip_gain=chance.log((0.8, 2.2)) if chance.of(0, 0.4) else 1.0,
+        taper_length=radius * chance.linear((1, 2), (1, 5)),
+        taper=chance.linear((0.8, 1), (0.4, 0.9)) if chance.of(0.5, 0.6) else 1.0,
+        marker_at=chance.linear((2, 5), (1, 15)),
+        marker_gain=chance.linear((0.5, 1.5), (0.5, 2.5)) if xray and chance.of(0.4, 0.15) else 0.0,
+        ripple=ripple,
+    )
+    return guidewire, catheter

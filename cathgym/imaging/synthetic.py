@@ -1,0 +1,85 @@
+"""The segmenter's training data: random devices in random scenes, through the simulator's imager."""
+
+import cv2
+import numpy as np
+
+from cathgym.imaging.chance import Chance
+from cathgym.imaging.imager import Imager
+from cathgym.imaging.shaft import Shaft
+from cathgym.imaging.strokes import Lumen
+from cathgym.trackers.samples import Sample
+
+STEP_PX = 1.5
+
+
+def synthetic_sample(seed: int, size: int = 160) -> Sample:
+    """One labelled picture; a seed always gives the same one."""
+    rng = np.random.default_rng(seed)
+    chance = Chance(rng, (size, size), wide=rng.random() < 0.85)
+    kind = str(rng.choice(["fluoro", "camera", "drawing"], p=[0.62, 0.32, 0.06] if chance.wide else [0.5, 0.5, 0]))
+    radius = chance.log((2.0, 2.7), (1.0, 7.5))
+    wire_radius = max(radius * chance.log((0.42, 0.52), (0.16, 0.55)), 0.3)
+    shaft = _shaft(chance, radius)
+    lumen = Lumen(chance.shape, _vessels(chance, shaft, radius))
+    imager = Imager(kind, chance, lumen, (wire_radius, radius))
+    before = None
+    if chance.of(0.1):
+        shaft = Shaft(shaft.points_px, (0.0, 0.0))
+    elif chance.of(0.8, 0.4):
+        sway = np.linspace(0, 1, len(shaft.points_px))[:, None] ** 2 * rng.normal(0, 4, 3)
+        wire, catheter = (n and n + chance.linear((-12, 6), (-7, 4)) for n in shaft.lengths_px)
+        before = Shaft(shaft.points_px + sway, (wire, catheter))
+    frame = imager.render(shaft, before)
+    grey = cv2.cvtColor(frame, cv2.COLOR_RGB2GRAY) if frame.shape[2] == 3 else frame[..., 0]
+    mask, coverage, tips = imager.masks(shaft)
+    return Sample(grey, mask, tips, (coverage * 255).astype(np.uint8))
+
+
+def _shaft(chance: Chance, radius: float) -> Shaft:
+    """Grown backward from the tip: straight, angled, J-shaped or looped, and turned out of the plane."""
+    size = chance.shape[0]
+    n = int(2.6 * size / STEP_PX)
+    behind = np.arange(n) * STEP_PX
+    lead = chance.log((2, 150))
+    lone_wire, lone_catheter = chance.of(0.15, 0.25), chance.of(0.2)
+    if lone_catheter and not lone_wire:
+        lead = -chance.log((1, 300))
+    bend = chance.log((0.003, 0.02), (0.002, 0.025)) * chance.wave(n, chance.log((25, 70)))
+    dive = np.zeros(n)
+    for start, thickness in ((0.0, radius * (0.4 if lead > 0 else 1)), (lead, radius)):
+        if start >= 0 and chance.of(0.6 if start == 0 else 0.35):
+            curl_radius = max(chance.log((14, 50), (3, 45)), 2.2 * thickness)
+            angle = chance.linear((0.4, 1.8)) if chance.of(1, 0.7) else chance.linear((1.8, 6.5))
+            start += chance.linear((0, 8))
+            curled = (behind >= start) & (behind < start + angle * curl_radius)
+            bend += chance.sign() * curled / curl_radius
+    if chance.of(0, 0.3):
+        dive = chance.linear((0.6, 1.5)) * np.exp(-((behind / chance.log((5, 30))) ** 2))
+    heading = chance.linear((0, 6.3)) + np.cumsum(bend) * STEP_PX
+    steps = np.column_stack([np.cos(heading) * np.cos(dive), np.sin(heading) * np.cos(dive), np.sin(dive)])
+    points = np.cumsum(STEP_PX * steps, axis=0)
+    focus = chance.rng.choice([0, max(lead, 0) / 2, max(lead, 0), 150], p=[0.4, 0.25, 0.22, 0.13])
+    points[:, :2] += size * chance.rng.uniform(0.27, 0.73, 2) - points[int(focus / STEP_PX), :2]
+    # End the shaft where it last leaves the picture, so that its cut end is rarely seen.
+    outside = np.flatnonzero((np.abs(points[:, :2] - size / 2) > size / 2 + 12).any(axis=1) & (behind > 160))
+    points = points[: outside[0] + 1 if len(outside) else n][::-1].copy()
+    length = (len(points) - 1) * STEP_PX
+    return Shaft(points, (max(length + min(lead, 0), 0), 0.0 if lone_wire else length - max(lead, 0)))
+
+
+def _vessels(chance: Chance, shaft: Shaft, device_radius: float) -> list[np.ndarray]:
+    """A vessel that the shaft runs in, now and then against its wall, and a few branches."""
+    radius = max(chance.log((9, 35), (6, 50)), 2.5 * device_radius)
+    line = shaft.points_px[::2, :2]
+    line = np.vstack([line, line[-1] + (line[-1] - line[-4]) / 3 * np.arange(1, 30)[:, None]])
+    line = cv2.blur(line, (1, 5), borderType=cv2.BORDER_REPLICATE)
+    along = np.gradient(line, axis=0)
+    normal = along[:, ::-1] * (1, -1) / (np.hypot(*along.T)[:, None] + 1e-6)
+    offset = np.tanh(1.6 * chance.wave(len(line), 35)) * (radius - 0.7 * device_radius)
+    line = cv2.blur(line + normal * offset[:, None], (1, 7), borderType=cv2.BORDER_REPLICATE)
+    tubes = [np.column_stack([line, np.full(len(line), radius)])]
+    for _ in range(chance.rng.integers(3)):
+        branch = chance.tube(max(radius * chance.linear((0.3, 0.9)), 5), chance.linear((60, 240)))
+        branch[:, :2] += line[chance.rng.integers(len(line))] - branch[0, :2]
+        tubes.append(branch)
+    return tubes

@@ -1,0 +1,59 @@
+"""Building, saving and loading the networks."""
+
+import copy
+import warnings
+from pathlib import Path
+
+import torch
+from safetensors import SafetensorError
+from safetensors.torch import load_file, save
+from torch import nn
+
+from cathgym.trackers.learning.compact import CompactNet
+from cathgym.trackers.learning.paper_nets import SegFormer, UNet
+from cathgym.trackers.manifest import ONNX, WEIGHTS, SegmenterManifest
+from cathgym.trackers.stored import replacing
+
+
+def build_network(manifest: SegmenterManifest) -> nn.Module:
+    family, _, variant = manifest.architecture.partition("-")
+    if family == "compact":
+        return CompactNet()
+    if family == "unet":
+        return UNet(manifest.classes, manifest.base_channels, transformer=bool(variant))
+    return SegFormer(manifest.classes, variant)
+
+
+def load_network(folder: Path) -> nn.Module:
+    network = build_network(SegmenterManifest.read(folder))
+    try:
+        network.load_state_dict(load_file(folder / WEIGHTS))
+    except (SafetensorError, RuntimeError):
+        raise ValueError(f"{folder / WEIGHTS} is damaged or does not match its manifest") from None
+    return network.eval()
+
+
+def save_network(network: nn.Module, manifest: SegmenterManifest, folder: Path) -> None:
+    with replacing(folder / WEIGHTS) as draft:
+        draft.write_bytes(save({name: t.cpu().contiguous() for name, t in network.state_dict().items()}))
+    if manifest.architecture == "compact":
+        exported = nn.Sequential(copy.deepcopy(network), nn.Sigmoid()).cpu().eval()
+        with replacing(folder / ONNX) as draft, warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # the tracing exporter is deprecated, but needs no more packages
+            torch.onnx.export(
+                exported,
+                (torch.zeros(1, 2, 64, 64),),
+                draft,
+                dynamo=False,
+                input_names=["features"],
+                dynamic_axes={"features": {2: "height", 3: "width"}},
+            )
+    manifest.write(folder)
+
+
+def choose_device(name: str) -> torch.device:
+    if name not in ("auto", "cpu", "cuda"):
+        raise ValueError(f"device {name!r} is not one of auto, cpu, cuda")
+    if name == "cuda" and not torch.cuda.is_available():
+        raise ValueError("device 'cuda' is not available here: use cpu")
+    return torch.device("cuda" if name != "cpu" and torch.cuda.is_available() else "cpu")

@@ -1,0 +1,76 @@
+"""Losses and optimisers: the paper's recipe, and the one that made the bundled weights."""
+
+import math
+from dataclasses import dataclass
+
+import torch
+from torch import nn
+from torch.nn import functional as F
+
+
+def _dice_loss(predicted: torch.Tensor, true: torch.Tensor) -> torch.Tensor:
+    overlap, total = (predicted * true).sum((0, 2, 3)), (predicted + true).sum((0, 2, 3))
+    return 1 - ((2 * overlap + 1e-6) / (total + 1e-6)).mean()
+
+
+def softmax_dice_loss(logits: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
+    device, catheter = (targets[:, :1] >= 0.5).float(), targets[:, 1:2]
+    classes = [device] if logits.shape[1] == 2 else [device * catheter, device * (1 - catheter)]
+    return _dice_loss(logits.softmax(1), torch.cat([1 - device, *classes], 1))
+
+
+def compact_loss(logits: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
+    device, catheter, known, tips = targets.split([1, 1, 1, 2], 1)
+    is_device, is_catheter, is_tip = logits.split([1, 1, 2], 1)
+    # A thin wire matters as much as a catheter with several times its pixels.
+    weight = 1 + 2 * device * (1 - catheter)
+    entropy = F.binary_cross_entropy_with_logits
+    return (
+        8 * entropy(is_device, device, weight)
+        + 0.5 * _dice_loss(is_device.sigmoid(), device)
+        + 4 * entropy(is_catheter, catheter, known * weight)
+        + 150 * entropy(is_tip, tips)
+    )
+
+
+@dataclass(frozen=True)
+class Recipe:
+    learning_rate: float
+    weight_decay: float
+    muon: bool  # orthogonalised steps for the convolutions, AdamW for the rest
+    patience: int | None  # validations without a better loss before stopping
+
+
+RECIPES = {
+    "cathtrack": Recipe(3e-3, 0.02, muon=True, patience=None),
+    "paper": Recipe(1e-4, 1e-5, muon=False, patience=10),
+}
+
+
+class Optimiser:
+    """A recipe's optimisers under one cosine schedule, with loss scaling where CUDA needs it."""
+
+    def __init__(self, network: nn.Module, recipe: Recipe, device: torch.device) -> None:
+        self._network, self._recipe = network, recipe
+        kernels = [p for p in network.parameters() if recipe.muon and p.ndim == 4 and p.shape[1] >= 16]
+        # Muon takes matrices: these views share memory with the channels-last kernels.
+        self._views = {p: p.detach().permute(0, 2, 3, 1).view(len(p), -1) for p in kernels}
+        rest = [p for p in network.parameters() if p not in self._views]
+        rate, decay = recipe.learning_rate, recipe.weight_decay
+        self.parts: list[torch.optim.Optimizer] = [torch.optim.AdamW(rest, rate, weight_decay=decay, fused=True)]
+        if kernels:
+            self.parts.append(torch.optim.Muon(self._views.values(), rate, decay, adjust_lr_fn="match_rms_adamw"))
+        self._scaler = torch.amp.GradScaler(enabled=device.type == "cuda")
+
+    def step(self, loss: torch.Tensor, progress: float) -> None:
+        warm_up = min(0.02 + progress * 100, 1) if self._recipe.muon else 1
+        rate = 1e-6 + (self._recipe.learning_rate - 1e-6) * warm_up * (1 + math.cos(math.pi * progress)) / 2
+        self._network.zero_grad()
+        self._scaler.scale(loss).backward()
+        for kernel, view in self._views.items():
+            if kernel.grad is not None:
+                view.grad = kernel.grad.permute(0, 2, 3, 1).reshape(view.shape)
+        for part in self.parts:
+            part.param_groups[0]["lr"] = rate
+            self._scaler.step(part)
+        self._scaler.update()

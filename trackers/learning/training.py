@@ -1,0 +1,149 @@
+"""The training loop: resumable, on CPU or CUDA."""
+
+import itertools
+import math
+import time
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from cathgym.trackers.features import contrast_features, paper_features
+from cathgym.trackers.learning.batches import make_batch
+from cathgym.trackers.learning.networks import build_network, choose_device, load_network, save_network
+from cathgym.trackers.learning.recipes import RECIPES, Optimiser, compact_loss, softmax_dice_loss
+from cathgym.trackers.manifest import SegmenterManifest, segmenter_folder
+from cathgym.trackers.samples import Sample
+from cathgym.trackers.stored import replacing
+
+CHECKPOINT = "checkpoint.pt"
+POOL = 2048  # samples held in memory
+VALIDATION_CROPS = 128
+
+
+@dataclass(frozen=True)
+class Data:
+    """Any source of labelled pictures. `draw` maps any whole number to a training sample."""
+
+    name: str
+    draw: Callable[[int], Sample]
+    validation: Sequence[Sample]
+    varied: bool = False  # true if the pictures need no distortion to be diverse
+
+
+@dataclass(frozen=True)
+class Plan:
+    steps: int = 20_000
+    minutes: float | None = None  # a time budget, in place of steps
+    recipe: str = "cathtrack"
+    learning_rate: float | None = None
+    batch: int = 16
+    crop_px: int = 128
+    validate_every: int = 500
+    init: str | None = None  # a segmenter to fine-tune
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        if self.recipe not in RECIPES:
+            raise ValueError(f"recipe {self.recipe!r} is not one of {', '.join(RECIPES)}")
+        if self.crop_px < 64 or self.crop_px % 32:
+            raise ValueError(f"a crop of {self.crop_px} px must be a multiple of 32, from 64")
+
+
+def _draws(data: Data, plan: Plan, start: int, rng: np.random.Generator) -> Iterator[list[Sample]]:
+    """Batches from a rolling pool. A sample serves about eight times, since making one costs most of a step."""
+    fresh = max(plan.batch // 8, 1)
+    numbers = itertools.count(((plan.seed + 1) << 32) + start * fresh)  # evaluation uses numbers under 2**32
+    pool = deque([data.draw(next(numbers))], maxlen=POOL)
+    held = int(np.clip(1e8 / pool[0].mask.size, 2 * plan.batch, POOL))
+    pool = deque(pool, maxlen=held)
+    pool.extend(data.draw(next(numbers)) for _ in range(2 * plan.batch))
+    while True:
+        pool.extend(data.draw(next(numbers)) for _ in range(fresh if len(pool) == held else 2 * fresh))
+        yield [pool[i] for i in rng.integers(len(pool), size=plan.batch)]
+
+
+def train_segmenter(
+    data: Data,
+    out: Path,
+    manifest: SegmenterManifest,
+    plan: Plan,
+    device_name: str = "auto",
+    report: Callable[[float, float], None] | None = None,
+) -> SegmenterManifest:
+    """Train into `out`, keeping the weights with the best validation loss. The same call resumes a stopped run.
+
+    `report` hears the share done and the last validation loss after every step.
+    """
+    device = choose_device(device_name)
+    torch.manual_seed(plan.seed)
+    if plan.init is None:
+        network = build_network(manifest)
+    else:
+        manifest = SegmenterManifest.read(segmenter_folder(plan.init))
+        network = load_network(segmenter_folder(plan.init))
+    network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+    compact = manifest.architecture == "compact"
+    features, criterion = (contrast_features, compact_loss) if compact else (paper_features, softmax_dice_loss)
+    recipe = RECIPES[plan.recipe]
+    if plan.learning_rate:
+        recipe = replace(recipe, learning_rate=plan.learning_rate)
+    optimiser = Optimiser(network, recipe, device)
+    settings = {"data": data.name, **asdict(plan)}
+    job = [settings, manifest.model_dump(exclude={"training"})]
+    state = {"step": 0, "seconds": 0.0, "best": math.inf, "stale": 0}
+    if (out / CHECKPOINT).is_file():
+        saved = torch.load(out / CHECKPOINT, map_location=device, weights_only=True)
+        if saved["job"] != job:
+            raise ValueError(f"{out} holds a stopped run with other settings: repeat them, or choose another --out")
+        network.load_state_dict(saved["network"])
+        for part, part_state in zip(optimiser.parts, saved["optimiser"], strict=True):
+            part.load_state_dict(part_state)
+        state = saved["state"]
+    elif out.exists() and any(out.iterdir()):
+        raise ValueError(f"{out} is not empty: choose another --out")
+    out.mkdir(parents=True, exist_ok=True)
+    # Without native bfloat16, a CPU is far slower in mixed precision.
+    mixed = device.type == "cuda" or torch.cpu._is_avx512_bf16_supported()
+
+    def loss_of(batch: tuple[np.ndarray, np.ndarray]) -> torch.Tensor:
+        inputs, targets = (torch.from_numpy(array).to(device) for array in batch)
+        with torch.autocast(device.type, enabled=mixed):
+            logits = network(inputs.contiguous(memory_format=torch.channels_last))
+        return criterion(logits.float().contiguous(), targets)
+
+    rng = np.random.default_rng(0)
+    picks = np.linspace(0, len(data.validation), VALIDATION_CROPS, endpoint=False).astype(int).reshape(-1, 16)
+    checks = [make_batch([data.validation[i] for i in row], plan.crop_px, features, rng, False) for row in picks]
+    rng = np.random.default_rng([plan.seed, int(state["step"])])
+    distort = plan.recipe == "paper" or not data.varied
+    started, validation = time.monotonic() - state["seconds"], state["best"]
+    done = state["seconds"] / 60 / plan.minutes if plan.minutes else state["step"] / plan.steps
+    for samples in _draws(data, plan, int(state["step"]), rng):
+        network.train()
+        optimiser.step(loss_of(make_batch(samples, plan.crop_px, features, rng, distort)), min(done, 1))
+        state.update(step=state["step"] + 1, seconds=time.monotonic() - started)
+        done = state["seconds"] / 60 / plan.minutes if plan.minutes else state["step"] / plan.steps
+        if done >= 1 or state["step"] % plan.validate_every == 0:
+            network.eval()
+            with torch.no_grad():
+                validation = float(np.mean([loss_of(batch).item() for batch in checks]))
+            if not math.isfinite(validation):
+                raise ValueError("training diverged: lower --learning-rate")
+            state["stale"] += 1
+            if validation < state["best"]:
+                state.update(best=validation, stale=0)
+                record = {**settings, "steps_done": state["step"], "validation_loss": round(validation, 5)}
+                save_network(network, manifest.model_copy(update={"training": record}), out)
+            parts = [part.state_dict() for part in optimiser.parts]
+            with replacing(out / CHECKPOINT) as draft:
+                torch.save({"job": job, "network": network.state_dict(), "optimiser": parts, "state": state}, draft)
+        if report:
+            report(min(done, 1), validation)
+        if done >= 1 or state["stale"] == recipe.patience:
+            break
+    (out / CHECKPOINT).unlink()
+    return SegmenterManifest.read(out)
