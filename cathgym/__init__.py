@@ -1,7 +1,30 @@
 """CathTrack: frames in, tracked state out. Importing this only registers the environments."""
 
+from importlib import import_module
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from gymnasium import register
+
+if TYPE_CHECKING:
+    from cathgym.calibration import Calibration
+    from cathgym.wrapper import TrackedObservation
+
+__all__ = ["Calibration", "TrackedObservation"]
+__version__ = "0.1.0"
 
 _root = Path(__file__).resolve().parent.parent
-if (_root / "trackers" / "tracker.py").is_file() or True:  # a checkout keeps three subpackages beside this one
+if (_root / "pyproject.toml").is_file():  # a checkout keeps three subpackages beside this one
     __path__.append(str(_root))
+
+RENDER_METADATA: dict[str, Any] = {"render_modes": ["rgb_array"], "render_fps": 7.5}
+
+register("CathTrack-Phantom-v0", "cathgym.envs:make_simulated", kwargs={"scenario": "phantom"})
+register("CathTrack-Arch-v0", "cathgym.envs:make_simulated", kwargs={"scenario": "arch"})
+
+
+def __getattr__(name: str) -> Any:
+    modules = {"Calibration": "cathgym.calibration", "TrackedObservation": "cathgym.wrapper"}
+    if name not in modules:
+        raise AttributeError(f"module 'cathgym' has no attribute {name!r}")
+    return getattr(import_module(modules[name]), name)

@@ -1,0 +1,48 @@
+"""What an environment asks of a physics engine."""
+
+from typing import Protocol
+
+import numpy as np
+
+from cathgym.scenarios import Scenario
+
+DRIVE_FORCE_N = 3.0  # pushed harder than this, the drive slips
+MAX_PENETRATION_MM = 0.35  # of a device's surface into the wall; a move that needs more is not made
+ENGINES = ("pymunk", "rod")
+
+
+class Engine(Protocol):
+    """A guidewire in a catheter. Pairs are ordered guidewire, catheter."""
+
+    inserted_mm: np.ndarray  # (2,)
+
+    @property
+    def nodes_mm(self) -> np.ndarray:
+        """(N, 3): the shared centreline, from the entry to the foremost tip."""
+
+    @property
+    def arc_mm(self) -> np.ndarray:
+        """(N,): the length of device between the entry and each node."""
+
+    @property
+    def wall_force_n(self) -> float:
+        """The largest force at any contact."""
+
+    @property
+    def tip_force_n(self) -> float: ...
+
+    def reset(self, scenario: Scenario, inserted_mm: np.ndarray, rotation_rad: np.ndarray) -> None: ...
+
+    def step(self, advance_mm: np.ndarray, rotate_rad: np.ndarray) -> None: ...
+
+
+def make_engine(name: str) -> Engine:
+    if name == "pymunk":
+        from cathgym.physics.chain import ChainEngine
+
+        return ChainEngine()
+    if name == "rod":
+        from cathgym.physics.rod import RodEngine
+
+        return RodEngine()
+    raise ValueError(f"engine {name!r} is not one of {', '.join(ENGINES)}")

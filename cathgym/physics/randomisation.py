@@ -1,0 +1,88 @@
+"""How devices and their drive differ from nominal in each episode. Both engines take the result."""
+
+from collections import deque
+from dataclasses import replace
+from typing import Annotated, Any
+
+import numpy as np
+from pydantic import AfterValidator, BeforeValidator, Field
+
+from cathgym.scenarios import Device, Scenario
+from cathgym.scenarios.devices import Settings
+
+
+def _ordered(bounds: tuple[float, float]) -> tuple[float, float]:
+    if bounds[0] > bounds[1]:
+        raise ValueError("the low end comes first")
+    return bounds
+
+
+def _range(**limits: Any) -> Any:
+    """[low, high], or one number for a fixed value."""
+    value = Annotated[float, Field(**limits)]
+    widen = BeforeValidator(lambda v: v if isinstance(v, list | tuple) else (v, v))
+    return Annotated[tuple[value, value], widen, AfterValidator(_ordered)]  # type: ignore[valid-type]
+
+
+Factor, Amount, Share = _range(gt=0, le=10), _range(ge=0, le=50), _range(ge=0, lt=1)
+
+
+class Randomisation(Settings):
+    """Uniform ranges, drawn once an episode for each device or axis. The defaults change nothing."""
+
+    friction: Amount = (1.0, 1.0)  # type: ignore[valid-type]
+    stiffness: Factor = (1.0, 1.0)  # type: ignore[valid-type]
+    tip_bend: Factor = (1.0, 1.0)  # type: ignore[valid-type]
+    gain: Factor = (1.0, 1.0)  # type: ignore[valid-type]
+    backlash_mm: Amount = (0.0, 0.0)  # type: ignore[valid-type]
+    backlash_rad: Amount = (0.0, 0.0)  # type: ignore[valid-type]
+    slip: Share = (0.0, 0.0)  # type: ignore[valid-type]
+    delay_steps: Amount = (0.0, 0.0)  # type: ignore[valid-type]
+
+    def vary(self, scenario: Scenario, rng: np.random.Generator) -> Scenario:
+        def varied(device: Device) -> Device:
+            stiffness, bend = rng.uniform(*self.stiffness), rng.uniform(*self.tip_bend)
+            return device.model_copy(
+                update={
+                    "stiffness_n_mm2": device.stiffness_n_mm2 * stiffness,
+                    "tip_stiffness_n_mm2": device.tip_stiffness_n_mm2 * stiffness,
+                    "bend_deg": device.bend_deg * bend,
+                    "bend_radius_mm": device.bend_radius_mm / bend,
+                }
+            )
+
+        guidewire, catheter = map(varied, scenario.devices)
+        friction = scenario.friction * rng.uniform(*self.friction)
+        return replace(scenario, guidewire=guidewire, catheter=catheter, friction=friction)
+
+
+TYPICAL = Randomisation(
+    friction=(0.5, 2.5),
+    stiffness=(0.7, 1.4),
+    tip_bend=(0.85, 1.15),
+    gain=(0.85, 1.15),
+    backlash_mm=(0, 1),
+    backlash_rad=(0, 0.15),
+    slip=(0, 0.15),
+    delay_steps=(0, 1),
+)
+
+
+class Drive:
+    """Turns commanded moves (mm, rad, mm, rad) into those that reach the devices."""
+
+    def __init__(self, settings: Randomisation, rng: np.random.Generator) -> None:
+        self._rng = rng
+        self._gain = rng.uniform(*settings.gain, 4)
+        self._play = np.array([rng.uniform(*r) for r in (settings.backlash_mm, settings.backlash_rad) * 2]) / 2
+        self._slack = np.zeros(4)
+        self._slip = rng.uniform(*settings.slip)
+        whole, self._late = divmod(rng.uniform(*settings.delay_steps), 1)
+        self._queue = deque([np.zeros(4)] * (int(whole) + 2), maxlen=int(whole) + 2)
+
+    def transmit(self, move: np.ndarray) -> np.ndarray:
+        self._queue.append(move)
+        move = (self._late * self._queue[0] + (1 - self._late) * self._queue[1]) * self._gain
+        taken_up = self._slack + move
+        self._slack = np.minimum(np.maximum(taken_up, -self._play), self._play)
+        return (taken_up - self._slack) * (1 - self._slip * self._rng.random(4))

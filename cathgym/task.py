@@ -1,0 +1,62 @@
+"""The goal and the reward."""
+
+import math
+
+import numpy as np
+from numba import njit
+
+from cathgym.scenarios import Scenario
+from cathgym.scenarios.tree import rows_at
+
+ARRIVAL_MM = 5.0
+PROGRESS_PER_MM, STEP_COST, ARRIVAL_BONUS = 0.02, 0.01, 3.0
+FORCE_COST_PER_N, FREE_FORCE_N = 0.05, 0.5
+REWARD_TERMS = ("reward_progress", "reward_step", "reward_force", "reward_arrival")
+ROUTE_POINTS = 128
+
+
+@njit(cache=True, fastmath=True)
+def _way_left(nodes: np.ndarray, distances: np.ndarray, tip: np.ndarray, first: int, stop: int) -> tuple[float, bool]:
+    """The shortest way from `tip` through a node that it lies beside, and whether one is in [first, stop)."""
+    best, nearest, inside = 1e18, 1e18, False
+    fallback = 0.0
+    for i in range(len(nodes)):
+        gap2 = (nodes[i, 0] - tip[0]) ** 2 + (nodes[i, 1] - tip[1]) ** 2 + (nodes[i, 2] - tip[2]) ** 2
+        if gap2 < nodes[i, 3] ** 2 + 2.0:  # nodes are up to 2.5 mm apart
+            best = min(best, distances[i] + np.sqrt(gap2))
+            inside |= first <= i < stop
+        elif gap2 - nodes[i, 3] ** 2 < nearest:
+            nearest, fallback = gap2 - nodes[i, 3] ** 2, distances[i] + np.sqrt(gap2)
+    return (best if best < 1e9 else fallback), inside
+
+
+class Task:
+    """Bring the guidewire's tip to one node of the tree."""
+
+    def __init__(self, scenario: Scenario, node: int, tip_mm: np.ndarray) -> None:
+        tree = scenario.tree
+        self.branch = tree.branches[tree.branch_of[node]].name
+        self.target_mm = scenario.project(tree.nodes_mm[node])[:2]
+        self._nodes, self._distances = tree.nodes_mm, tree.distances_to(node)
+        self._span, self._goal = tree.spans[self.branch], tree.nodes_mm[node, :3].tolist()
+        self._scenario, self._node = scenario, node
+        self.left_mm = self._measure(tip_mm)[0]
+
+    def route_mm(self) -> np.ndarray:
+        """The centreline from the entry to the target, in the viewing plane: rows of x, y and radius."""
+        tree = self._scenario.tree
+        route = tree.route(self._node)
+        rows = np.column_stack([self._scenario.project(tree.nodes_mm[route])[:, :2], tree.nodes_mm[route, 3]])
+        depth = tree.depth_mm[route] + 1e-9 * np.arange(len(route))
+        return rows_at(rows, depth, np.linspace(0, depth[-1], ROUTE_POINTS))
+
+    def judge(self, tip_mm: np.ndarray, wall_force_n: float) -> tuple[bool, tuple[float, float, float, float]]:
+        """Whether the tip has arrived, and the terms of this step's reward."""
+        left_mm, in_branch = self._measure(tip_mm)
+        arrived = in_branch and math.dist(tip_mm.tolist(), self._goal) <= ARRIVAL_MM
+        progress, self.left_mm = self.left_mm - left_mm, left_mm
+        force = FORCE_COST_PER_N * max(wall_force_n - FREE_FORCE_N, 0.0)
+        return arrived, (PROGRESS_PER_MM * progress, -STEP_COST, -force, ARRIVAL_BONUS * arrived)
+
+    def _measure(self, tip_mm: np.ndarray) -> tuple[float, bool]:
+        return _way_left(self._nodes, self._distances, tip_mm, self._span.start, self._span.stop)

@@ -1,0 +1,107 @@
+"""A navigation problem as data: vessels, targets, devices and the view."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+from pydantic import Field
+
+from cathgym.scenarios.devices import CATHETER, GUIDEWIRE, Device, Settings
+from cathgym.scenarios.tree import VesselTree
+
+
+class Target(Settings):
+    """A stretch of a branch, measured from its start, along which targets are drawn."""
+
+    branch: str
+    from_mm: float = Field(ge=0)
+    to_mm: float = Field(ge=0)
+
+
+class View(Settings):
+    """A parallel projection. With no angles the image shows x to the right and y down."""
+
+    primary_deg: float = 0.0  # about the image's vertical, as a C-arm's LAO
+    secondary_deg: float = 0.0  # about its horizontal, as cranial
+    box_mm: tuple[float, float, float, float] | None = None  # left, top, right, bottom; fitted if absent
+
+    @cached_property
+    def rotation(self) -> np.ndarray:
+        """Rows: the image's x, its y, and depth."""
+        a, b = np.radians([self.primary_deg, self.secondary_deg])
+        swing = np.array([[np.cos(a), 0, np.sin(a)], [0, 1, 0], [-np.sin(a), 0, np.cos(a)]])
+        return np.array([[1, 0, 0], [0, np.cos(b), np.sin(b)], [0, -np.sin(b), np.cos(b)]]) @ swing
+
+
+@dataclass(frozen=True, eq=False)
+class Scenario:
+    name: str
+    tree: VesselTree
+    targets: tuple[Target, ...]
+    guidewire: Device = GUIDEWIRE
+    catheter: Device = CATHETER
+    view: View = field(default_factory=View)
+    friction: float = 0.1
+    max_steps: int = 200
+
+    def __post_init__(self) -> None:
+        if not self.targets:
+            raise ValueError(f"scenario {self.name!r} has no targets")
+        for target in self.targets:
+            depth = self.tree.depth_mm[self.target_nodes(target)].max()
+            if depth > self.guidewire.length_mm:
+                raise ValueError(
+                    f"the target in {target.branch!r} lies {depth:.0f} mm from the entry, out of reach of a "
+                    f"{self.guidewire.length_mm:.0f} mm guidewire: lengthen it or move the target"
+                )
+        if self.catheter.diameter_mm <= self.guidewire.diameter_mm:
+            raise ValueError("the catheter must be wider than the guidewire inside it")
+        trunk = self.tree.along_mm[self.tree.branch_of == 0][-1]
+        for device in self.devices:
+            if device.start_mm > min(device.length_mm, trunk):
+                raise ValueError(f"start_mm = {device.start_mm:g} is past the end of the device or the first branch")
+        for target in self.targets:
+            route = self.tree.route(int(self.target_nodes(target)[-1]))
+            if 2 * self.tree.nodes_mm[route, 3].min() <= self.guidewire.diameter_mm:
+                raise ValueError(f"the target in {target.branch!r} is out of reach: the guidewire is wider than the way")
+
+    @property
+    def devices(self) -> tuple[Device, Device]:
+        return self.guidewire, self.catheter
+
+    @property
+    def is_flat(self) -> bool:
+        return not self.tree.nodes_mm[:, 2].any()
+
+    def target_nodes(self, target: Target) -> np.ndarray:
+        if target.branch not in self.tree.spans:
+            raise ValueError(f"target branch {target.branch!r} is not one of {', '.join(self.tree.spans)}")
+        span = self.tree.spans[target.branch]
+        along = self.tree.along_mm[span]
+        if not target.from_mm <= target.to_mm <= along[-1] + 0.5:
+            raise ValueError(
+                f"the target from {target.from_mm:g} to {target.to_mm:g} mm does not lie along "
+                f"{target.branch!r}, which is {along[-1]:.1f} mm long"
+            )
+        first, last = (int(np.abs(along - at).argmin()) for at in (target.from_mm, target.to_mm))
+        return np.arange(first, last + 1) + span.start
+
+    def draw_target(self, rng: np.random.Generator) -> int:
+        """A node: each stretch is as likely as another, and each place along it."""
+        nodes = self.target_nodes(self.targets[rng.integers(len(self.targets))])
+        return int(nodes[rng.integers(len(nodes))])
+
+    @cached_property
+    def box_mm(self) -> tuple[float, float, float, float]:
+        """What the view must hold: the vessels from the starting tips to every target, with a margin."""
+        if self.view.box_mm:
+            return self.view.box_mm
+        nodes = np.concatenate([self.tree.route(int(self.target_nodes(t)[-1])) for t in self.targets])
+        nodes = nodes[self.tree.depth_mm[nodes] >= min(d.start_mm for d in self.devices) - 25]
+        points, margin = self.project(self.tree.nodes_mm[nodes])[:, :2], self.tree.nodes_mm[nodes, 3:] + 12
+        (left, top), (right, bottom) = (points - margin).min(axis=0), (points + margin).max(axis=0)
+        return left, top, right, bottom
+
+    def project(self, points_mm: np.ndarray) -> np.ndarray:
+        """Points in the viewing plane, with depth as a third column."""
+        return points_mm[..., :3] @ self.view.rotation.T
