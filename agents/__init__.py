@@ -1,0 +1,1 @@
+"""Training, policy files, baselines, evaluation and the noise study."""

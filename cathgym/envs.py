@@ -5,9 +5,10 @@ from typing import Any
 import gymnasium as gym
 
 from cathgym import RENDER_METADATA
-from cathgym.simulation import SimulatedEnv, check_choice
+from cathgym.scenarios.settings import check_choice
+from cathgym.simulation import SimulatedEnv
 
-OBSERVATIONS = ("tracked", "true", "frames")
+OBSERVATIONS = ("tracked", "true", "noisy", "frames")
 
 
 def make_simulated(*, observation: str = "tracked", segmenter: str = "bundled", **settings: Any) -> gym.Env:
@@ -16,8 +17,7 @@ def make_simulated(*, observation: str = "tracked", segmenter: str = "bundled", 
         return SimulatedEnv(observation=observation, **settings)
     from cathgym.wrapper import TrackedObservation
 
-    env = SimulatedEnv(observation="frames", **settings)
-    return TrackedObservation(env, segmenter=segmenter, point_spacing_mm=env.point_spacing_mm)
+    return TrackedObservation(SimulatedEnv(observation="frames", **settings), segmenter=segmenter)
 
 
 make_simulated.metadata = RENDER_METADATA  # type: ignore[attr-defined]

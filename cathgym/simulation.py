@@ -7,18 +7,20 @@ from typing import TYPE_CHECKING, Any
 import gymnasium as gym
 import numpy as np
 from gymnasium.spaces import Box
-from pydantic import ValidationError
 
 from cathgym import RENDER_METADATA
+from cathgym.imaging.degradation import Degradation
 from cathgym.imaging.viewport import Viewport
+from cathgym.noise import NoisyTracker, load_noise
 from cathgym.observation import CONTROL_HZ, POINT_SPACING_MM, ObservationBuilder
 from cathgym.physics.centreline import tip_points
 from cathgym.physics.engine import make_engine
 from cathgym.physics.randomisation import TYPICAL, Drive, Randomisation
 from cathgym.scenarios import Scenario, load_scenario
 from cathgym.scenarios.arch import Split, draw_arch
+from cathgym.scenarios.devices import MIN_INSERTION_MM
+from cathgym.scenarios.settings import check_choice, validated
 from cathgym.task import REWARD_TERMS, Task
-from cathgym.trackers.stored import first_problem
 
 if TYPE_CHECKING:
     from cathgym.imaging.scene import Scene
@@ -28,13 +30,8 @@ START_SPREAD_MM = 3.0
 IMAGINGS = {"fluoro": 1, "camera": 3}  # and their channels
 
 
-def check_choice(name: str, value: object, choices: tuple[str, ...]) -> None:
-    if value not in choices:
-        raise ValueError(f"{name}={value!r} is not one of {', '.join(choices)}")
-
-
 class SimulatedEnv(gym.Env[np.ndarray, np.ndarray]):
-    """Observes true points or frames. `docs/environments.md` has the tables."""
+    """Observes true points, noisy points or frames. `docs/environments.md` has the tables."""
 
     metadata = RENDER_METADATA
 
@@ -45,6 +42,10 @@ class SimulatedEnv(gym.Env[np.ndarray, np.ndarray]):
         engine: str | None = None,
         observation: str = "true",
         imaging: str = "fluoro",
+        noise: str | dict[str, Any] | list[Any] | None = None,
+        roadmap: bool = False,
+        devices: int = 2,
+        degrade: dict[str, float] | None = None,
         frame_size: int | list[int] | None = None,
         mm_per_px: float | None = None,
         point_spacing_mm: float = POINT_SPACING_MM,
@@ -52,15 +53,16 @@ class SimulatedEnv(gym.Env[np.ndarray, np.ndarray]):
         anatomies: Split = "train",
         render_mode: str | None = None,
     ) -> None:
-        check_choice("observation", observation, ("true", "frames"))
+        check_choice("observation", observation, ("true", "noisy", "frames"))
         check_choice("imaging", imaging, tuple(IMAGINGS))
         check_choice("anatomies", anatomies, ("train", "test"))
         if not 0 < point_spacing_mm <= 20:
             raise ValueError(f"point_spacing_mm must be above 0 and at most 20, not {point_spacing_mm}")
-        try:
-            self._randomisation = TYPICAL if randomise is True else Randomisation.model_validate(randomise or {})
-        except ValidationError as error:
-            raise ValueError(f"randomise: {first_problem(error)}") from None
+        if noise is not None and observation != "noisy":
+            raise ValueError("noise= applies only with observation='noisy'")
+        self._noise_models = load_noise("fitted" if noise is None else noise) if observation == "noisy" else []
+        self._degrade = validated(Degradation, degrade or {}, "degrade")
+        self._randomisation = TYPICAL if randomise is True else validated(Randomisation, randomise or {}, "randomise")
         self._randomised = bool(randomise)
         self._draw: Callable[[np.random.Generator], Scenario] | None = None
         if scenario == "arch":
@@ -75,9 +77,10 @@ class SimulatedEnv(gym.Env[np.ndarray, np.ndarray]):
         self._framing = frame_size, mm_per_px
         self.viewport = Viewport(self.scenario, *self._framing)
         self._frames = observation == "frames"
-        self._builder = ObservationBuilder(4)
+        self._builder = ObservationBuilder(2 * devices, roadmap, devices)
+        self.roadmap, self.devices = roadmap, devices
         self.layout = self._builder.layout
-        self.action_space = Box(-1, 1, (4,), np.float32)
+        self.action_space = Box(-1, 1, (2 * devices,), np.float32)
         image_space = Box(0, 255, (*self.viewport.shape, IMAGINGS[imaging]), np.uint8)
         self.observation_space = image_space if self._frames else self._builder.space
 
@@ -86,7 +89,7 @@ class SimulatedEnv(gym.Env[np.ndarray, np.ndarray]):
     ) -> tuple[np.ndarray, dict[str, Any]]:
         super().reset(seed=seed)
         # Separate streams keep one seed the same episode in every observation mode.
-        anatomy_seed, self._imaging_seed, mechanics_seed = self.np_random.integers(2**63, size=3)
+        anatomy_seed, self._imaging_seed, mechanics_seed, noise_seed = self.np_random.integers(2**63, size=4)
         rng = np.random.default_rng(anatomy_seed)
         if self._draw:
             self._nominal = self._draw(rng)
@@ -97,29 +100,40 @@ class SimulatedEnv(gym.Env[np.ndarray, np.ndarray]):
             self.scenario = self._randomisation.vary(scenario, mechanics)
             self._drive = Drive(self._randomisation, mechanics)
         starts = [min(d.start_mm + rng.uniform(-1, 1) * START_SPREAD_MM, d.length_mm) for d in scenario.devices]
+        if self.devices == 1:  # the catheter stays in the entry, as an introducer
+            starts[1] = MIN_INSERTION_MM
         self.engine.reset(self.scenario, np.array(starts), rng.uniform(0, 2 * np.pi, 2))
         self._scene: Scene | None = None
         self._frame: np.ndarray | None = None
         self._steps = 0
         self.task = Task(scenario, scenario.draw_target(rng), self._locate())
+        if self._noise_models:
+            errors = np.random.default_rng(noise_seed)
+            self._noise = NoisyTracker(self._noise_models[errors.integers(len(self._noise_models))], errors)
         info = self._info(False, (0.0, 0.0, 0.0, 0.0))
         if self._frames:
             calibration = self.viewport.calibration
             self._geometry = {
                 "calibration": calibration.matrix,
-                "entry_px": self.viewport.entry_px(),
+                "entry_px": self.viewport.entry_px,
                 "target_px": calibration.to_px(self.task.target_mm),
+                "route_mm": self.task.route_mm(),
             }
             return self._observe_frame(info)
-        entry_mm = scenario.project(scenario.tree.entry_mm)[:2]
-        return self._builder.reset(info["points_mm"], info["found"], entry_mm, self.task.target_mm), info
+        entry_mm = self.viewport.calibration.to_mm(self.viewport.entry_px)
+        route_mm = self.task.route_mm() if self.roadmap else None
+        observation = self._builder.reset(*self._sense(info), entry_mm, self.task.target_mm, route_mm)
+        info["points_mm"] = self._builder.points_mm.copy()
+        return observation, info
 
     def step(self, action: np.ndarray) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
         action = np.asarray(action, float)
-        if action.shape != (4,) or not abs(action.sum()) < np.inf:
-            raise ValueError(f"an action is four finite numbers, not {action.tolist()}")
+        if action.shape != self.action_space.shape or not abs(action.sum()) < np.inf:
+            raise ValueError(f"an action is {2 * self.devices} finite numbers, not {action.tolist()}")
         action = np.minimum(np.maximum(action, -1.0), 1.0)
-        move = self._drive.transmit(action * FULL_MOVE) if self._randomised else action * FULL_MOVE
+        move = FULL_MOVE * (action if self.devices == 2 else np.append(action, (0, 0)))
+        if self._randomised:
+            move = self._drive.transmit(move)
         self.engine.step(move[::2].copy(), move[1::2].copy())
         self._steps += 1
         self._frame = None
@@ -128,7 +142,8 @@ class SimulatedEnv(gym.Env[np.ndarray, np.ndarray]):
         if self._frames:
             observation, info = self._observe_frame(info)
         else:
-            observation = self._builder.step(info["points_mm"], info["found"], action, 1 / CONTROL_HZ)
+            observation = self._builder.step(*self._sense(info), action, 1 / CONTROL_HZ)
+            info["points_mm"] = self._builder.points_mm.copy()
         return observation, sum(terms), arrived, not arrived and self._steps >= self.scenario.max_steps, info
 
     def render(self) -> np.ndarray | None:  # type: ignore[override]
@@ -146,7 +161,7 @@ class SimulatedEnv(gym.Env[np.ndarray, np.ndarray]):
             from cathgym.imaging.scene import Scene  # state-only runs never load OpenCV
 
             rng = np.random.default_rng(self._imaging_seed)
-            self._scene = Scene(self.scenario, self.viewport, self.imaging, rng)
+            self._scene = Scene(self.scenario, self.viewport, self.imaging, rng, self._degrade)
         return self._scene
 
     def frame(self) -> np.ndarray:
@@ -179,6 +194,15 @@ class SimulatedEnv(gym.Env[np.ndarray, np.ndarray]):
         }
         info.update(zip(REWARD_TERMS, terms, strict=True))
         return info
+
+    def _sense(self, info: dict[str, Any]) -> tuple[np.ndarray, np.ndarray]:
+        """What a tracker would report, in place of one."""
+        points_mm = info["points_mm"]
+        if self._noise_models:
+            points_mm, info["found"] = self._noise(points_mm, info["found"])
+        if self.devices == 1:
+            points_mm[1], info["found"][1] = np.nan, False
+        return points_mm, info["found"]
 
     def _observe_frame(self, info: dict[str, Any]) -> tuple[np.ndarray, dict[str, Any]]:
         info.update({name: value.copy() for name, value in self._geometry.items()}, time_s=self._steps / CONTROL_HZ)

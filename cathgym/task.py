@@ -9,6 +9,7 @@ from cathgym.scenarios import Scenario
 from cathgym.scenarios.tree import rows_at
 
 ARRIVAL_MM = 5.0
+SEEN_ARRIVAL_MM = 3.5  # where only a tracker can judge; the margin covers its error and the unseen depth
 PROGRESS_PER_MM, STEP_COST, ARRIVAL_BONUS = 0.02, 0.01, 3.0
 FORCE_COST_PER_N, FREE_FORCE_N = 0.05, 0.5
 REWARD_TERMS = ("reward_progress", "reward_step", "reward_force", "reward_arrival")
@@ -39,14 +40,14 @@ class Task:
         self.target_mm = scenario.project(tree.nodes_mm[node])[:2]
         self._nodes, self._distances = tree.nodes_mm, tree.distances_to(node)
         self._span, self._goal = tree.spans[self.branch], tree.nodes_mm[node, :3].tolist()
-        self._scenario, self._node = scenario, node
+        self._scenario, self.node = scenario, node
         self.left_mm = self._measure(tip_mm)[0]
 
     def route_mm(self) -> np.ndarray:
-        """The centreline from the entry to the target, in the viewing plane: rows of x, y and radius."""
+        """The centreline from the entry to the target, in the viewing plane."""
         tree = self._scenario.tree
-        route = tree.route(self._node)
-        rows = np.column_stack([self._scenario.project(tree.nodes_mm[route])[:, :2], tree.nodes_mm[route, 3]])
+        route = tree.route(self.node)
+        rows = self._scenario.project(tree.nodes_mm[route])[:, :2]
         depth = tree.depth_mm[route] + 1e-9 * np.arange(len(route))
         return rows_at(rows, depth, np.linspace(0, depth[-1], ROUTE_POINTS))
 

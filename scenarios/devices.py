@@ -2,15 +2,11 @@
 
 import math
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import Field
+
+from cathgym.scenarios.settings import Settings
 
 MIN_INSERTION_MM = 8.0  # neither device can be drawn back out of the introducer
-
-
-class Settings(BaseModel):
-    """Frozen values that refuse a misspelt name."""
-
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
 
 class Device(Settings):

@@ -1,21 +1,20 @@
 """Scenarios as TOML."""
 
 import re
-import tomllib
 from pathlib import Path
 
 import numpy as np
 import tomlkit
-from pydantic import Field, ValidationError
+from pydantic import Field
 
 from cathgym.scenarios.arch import aortic_arch
-from cathgym.scenarios.devices import CATHETER, GUIDEWIRE, Device, Settings
+from cathgym.scenarios.devices import CATHETER, GUIDEWIRE, Device
 from cathgym.scenarios.phantom import flat_phantom
 from cathgym.scenarios.scenario import Scenario, Target, View
+from cathgym.scenarios.settings import Settings, read_settings
 from cathgym.scenarios.tree import Branch, VesselTree
 
 FORMAT_VERSION = 1
-MAX_FILE_MB = 50
 
 
 class _BranchTable(Settings):
@@ -36,15 +35,6 @@ class _Document(Settings):
     branches: list[_BranchTable] = Field(min_length=1)
 
 
-def read_text(path: Path) -> str:
-    if path.stat().st_size > MAX_FILE_MB * 1e6:
-        raise ValueError(f"{path} is past the limit of {MAX_FILE_MB} MB")
-    try:
-        return path.read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError:
-        raise ValueError(f"{path} is not UTF-8 text: save it as UTF-8") from None
-
-
 def load_scenario(source: str | Path) -> Scenario:
     """`phantom`, `arch-N` for the arch with that number, or a TOML file."""
     if source == "phantom":
@@ -54,18 +44,11 @@ def load_scenario(source: str | Path) -> Scenario:
     path = Path(source)
     if not path.is_file():
         raise ValueError(f"scenario {str(source)!r} is not phantom, arch, arch-N or an existing file")
-    text = read_text(path)
+    document = read_settings(path, _Document, FORMAT_VERSION)
     try:
-        fields = tomllib.loads(text)
-        if isinstance(version := fields.get("format_version"), int) and version > FORMAT_VERSION:
-            raise ValueError(f"format version {version} is from a newer CathTrack: upgrade to open it")
-        document = _Document.model_validate(fields)
         tree = VesselTree([Branch(b.name, np.array(b.rows_mm), b.parent) for b in document.branches])
         settings = {key: getattr(document, key) for key in ("guidewire", "catheter", "view", "friction", "max_steps")}
         return Scenario(document.name, tree, tuple(document.targets), **settings)
-    except ValidationError as error:
-        problem = error.errors()[0]
-        raise ValueError(f"{path}: {'.'.join(map(str, problem['loc']))}: {problem['msg']}") from None
     except ValueError as error:
         raise ValueError(f"{path}: {error}") from None
 

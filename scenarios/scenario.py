@@ -6,7 +6,8 @@ from functools import cached_property
 import numpy as np
 from pydantic import Field
 
-from cathgym.scenarios.devices import CATHETER, GUIDEWIRE, Device, Settings
+from cathgym.scenarios.devices import CATHETER, GUIDEWIRE, Device
+from cathgym.scenarios.settings import Settings
 from cathgym.scenarios.tree import VesselTree
 
 

@@ -19,12 +19,12 @@ class Backdrop:
 
 
 def _crossing_tubes(chance: Chance, per_tile: float) -> Lumen:
-    return Lumen(chance.shape, [chance.tube(chance.log((8, 30))) for _ in range(chance.count(per_tile))])
+    return Lumen(chance.shape, [chance.tube(chance.log((8, 30), (5, 40))) for _ in range(chance.count(per_tile))])
 
 
 def fluoro(chance: Chance, lumen: Lumen) -> Backdrop:
     density = chance.log((0.02, 0.08), (0.02, 0.3)) * chance.field(chance.log((90, 200), (50, 200)))
-    hidden = chance.blank()
+    hidden, clarity = chance.blank(), chance.blank() + 1
     patient = chance.of(0, 0.45)
     if not patient:
         for tubes in (lumen, _crossing_tubes(chance, 0.8 if chance.wide else 0.15)):
@@ -36,10 +36,15 @@ def fluoro(chance: Chance, lumen: Lumen) -> Backdrop:
                 if chance.of(0.7, 0.6):
                     wall = tubes.rim(chance.linear((-3, -1), (-3, 3)), chance.linear((2, 5), (1.5, 7)))
                     density += chance.log((0.02, 0.1), (0.02, 0.25)) * wall * (1 + 0.35 * chance.field(40))
+                if chance.of(0, 0.3):  # thick silicone, seen edge-on, is a band as wide as a catheter
+                    width = chance.linear((3, 10))
+                    band = blur(tubes.rim(width * chance.linear((0.3, 1)), width), 1.0)
+                    density += chance.log((0.08, 0.4)) * band * chance.patches(chance.log((40, 120)), -0.7, 0.7)
         density += clutter.fittings(chance, 1.5)
     else:
         for grain in (30, 12, 5):
             density += chance.log((0.004, 0.03)) * (grain / 12) ** 0.7 * chance.field(grain)
+        clarity = np.exp(chance.linear((0, 0.3)) * chance.field(chance.log((40, 120))))  # scatter varies
     for part, bench, in_patient in (
         (clutter.ribs, 0.4, 0.4),
         (clutter.spine, 0.4, 0.4),
@@ -50,29 +55,32 @@ def fluoro(chance: Chance, lumen: Lumen) -> Backdrop:
         if chance.of(bench, in_patient if patient else 0.03):
             density += part(chance)
     if chance.of(0, 0.6 if patient else 0.2):
-        density += clutter.streaks(chance, 3.5, chance.log((0.05, 0.35)))
+        density += clutter.streaks(chance, 4, chance.log((0.06, 0.45)))
         density -= clutter.streaks(chance, 1.5, 0.2)
     if chance.of(0, 0.15):
         density += clutter.specks(chance, 3, 0.7)
-    if chance.of(0, 0.1):
-        metal, hidden = clutter.metal_hub(chance)
+    if chance.of(0, 0.12):
+        metal, hidden = clutter.metal_hub(chance, lumen.tubes[0][int(len(lumen.tubes[0]) * chance.linear((0, 0.5))), :2])
         density += metal
-    if chance.of(0.6, 0.2):
+    if chance.of(0.6, 0.25):
         shut = clutter.collimator(chance)
         if chance.of(0.3, 0.5):  # detectors brighten the rim of the field
             density -= chance.linear((0.3, 1.2)) * blur(shut, chance.linear((3.1, 9)))
-        density += chance.linear((1.5, 4), (0.5, 4.5)) * shut
+        if chance.of(0, 0.3):  # or darken it, in a line that runs beside the shutter
+            edge = blur(shut, chance.linear((1.5, 8)))
+            density += chance.sign() * chance.linear((0.5, 3)) * edge * (1 - edge)
+        density += chance.linear((1.5, 4), (0.3, 4.5)) * shut
         hidden = np.maximum(hidden, shut)
     if chance.of(0, 0.08):
         density += clutter.lettering(chance)
-    return Backdrop(density, 1 - hidden, hidden)
+    return Backdrop(density, clarity * (1 - hidden), hidden)
 
 
 def camera(chance: Chance, lumen: Lumen) -> Backdrop:
     density = chance.log((0.04, 0.14), (0.02, 0.25)) * chance.field(chance.log((120, 300), (50, 250)))
     density += chance.log((0.003, 0.012), (0.003, 0.04)) * chance.field(chance.log((4, 25)))
     glare, hidden = chance.blank(), chance.blank()
-    for tubes in (lumen, _crossing_tubes(chance, 0.9 if chance.wide else 0.1)):
+    for tubes in (lumen, _crossing_tubes(chance, 1.2 if chance.wide else 0.1)):
         if not tubes.tubes:
             continue
         density += chance.linear((0.02, 0.12), (-0.12, 0.25)) * tubes.inside(chance.log((1, 5)))
@@ -80,7 +88,7 @@ def camera(chance: Chance, lumen: Lumen) -> Backdrop:
         for offset in (0.0, outer):
             line = tubes.rim(offset, chance.linear((1, 2.2), (0.9, 3.5)))
             broken = chance.patches(chance.log((15, 60), (7, 60)), chance.linear((-1.2, 0.3)), 0.6)
-            density += chance.log((0.08, 0.3), (0.04, 0.5)) * line * broken
+            density += chance.log((0.08, 0.3), (0.05, 0.7)) * line * broken
         density += chance.linear((0, 0.08)) * tubes.rim(outer / 2, 1 - outer / 2)
         for offset in (outer / 2, chance.linear((2, 9))):
             line = tubes.rim(offset, chance.linear((1, 3)))

@@ -22,9 +22,9 @@ def streaks(chance: Chance, per_tile: float, strength: float) -> np.ndarray:
     """Short lines that fade at both ends: bone edges, folds, scratches, glints."""
     layer = chance.blank()
     for _ in range(chance.count(per_tile)):
-        points = chance.curve(chance.log((14, 90)), chance.log((0.004, 0.04)))
+        points = chance.curve(chance.log((14, 110)), chance.log((0.004, 0.04)))
         n = len(points)
-        swell = np.sin(np.linspace(0.08, np.pi - 0.08, n)) * np.exp(0.3 * chance.wave(n, 4))
+        swell = np.sin(np.linspace(0.08, np.pi - 0.08, n)) ** chance.linear((0.6, 1.5)) * np.exp(0.3 * chance.wave(n, 4))
         radius = chance.log((0.8, 4)) * (0.3 + 0.7 * swell)
         stroke(layer, points, radius, strength * chance.log((0.3, 1.2)) * swell, 1.0, 0.0)
     return blur(layer, chance.linear((0.5, 1.6)))
@@ -109,9 +109,9 @@ def fittings(chance: Chance, per_tile: float) -> np.ndarray:
     return density
 
 
-def metal_hub(chance: Chance) -> tuple[np.ndarray, np.ndarray]:
+def metal_hub(chance: Chance, at: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """A machined part that hides whatever passes behind it: its density and its outline."""
-    density, outline, at, radius = chance.blank(), chance.blank(), chance.point(), chance.log((14, 90))
+    density, outline, radius = chance.blank(), chance.blank(), chance.log((14, 70))
     dark = chance.linear((0.7, 2.2))
     _disc(outline, at, radius, 1.0)
     for share in (1.0, *np.sort(chance.rng.random(4))[::-1] * 0.9):
@@ -140,6 +140,7 @@ def collimator(chance: Chance) -> np.ndarray:
         away = (radius - chance.linear((0.1, 0.45)) * w) * np.array([np.cos(angle), np.sin(angle)])
         _disc(shut, np.array([w, h]) / 2 + away, radius, 0.0)
     else:
-        left, top, right, bottom = (int(chance.linear((0, 0.025), (-0.3, 0.28)) * w) for _ in range(4))
+        deep = chance.of(0.6)
+        left, top, right, bottom = (int(chance.linear((0, 0.025), (-0.3, 0.28 if deep else 0.06)) * w) for _ in range(4))
         cv2.rectangle(shut, (left, top), (w - right, h - bottom), 0.0, -1)
     return blur(shut, chance.log((0.8, 2), (0.3, 3)))

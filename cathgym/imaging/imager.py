@@ -1,15 +1,19 @@
 """Image formation: backdrop and devices through optics, noise and compression."""
 
+from dataclasses import replace
+
 import cv2
 import numpy as np
 from numba import njit
 
 from cathgym.imaging.backdrops import BACKDROPS
 from cathgym.imaging.chance import Chance, blur
+from cathgym.imaging.degradation import Degradation
 from cathgym.imaging.shaft import Shaft, choose_finishes
 from cathgym.imaging.strokes import Lumen
 from cathgym.trackers.samples import CATHETER, GUIDEWIRE
 
+INTACT = Degradation()
 NOISE_SLACK_PX = 96  # each frame cuts its noise from a sheet this much larger
 
 
@@ -29,14 +33,15 @@ def _expose(light: np.ndarray, shade: np.ndarray, noise: np.ndarray, top: int, l
 class Imager:
     """One random appearance of a set of vessels, and the frames of devices moving through it."""
 
-    def __init__(self, kind: str, chance: Chance, lumen: Lumen, radii_px: tuple[float, float]) -> None:
+    def __init__(self, kind: str, chance: Chance, lumen: Lumen, radii_px: tuple[float, float], degrade: Degradation = INTACT) -> None:
+        self._degrade = degrade
         self._rng = chance.rng
         self.shape = chance.shape
         xray = kind == "fluoro"
         self._backdrop = backdrop = BACKDROPS[kind](chance, lumen)
         self._blur_px = chance.linear((0.5, 0.9), (0.3, 1.0 + 0.25 * min(radii_px[1], 3)))
-        self._halo_px = chance.log((1.5, 3), (1.3, 7))
-        self._halo = chance.linear((0.1, 0.4), (0.1, 0.9)) if chance.of(0.5) else 0.0
+        self._halo_px = chance.log((1.5, 3), (1.3, 10))
+        self._halo = chance.linear((0.1, 0.4), (0.1, 1.2)) if chance.of(0.5) else 0.0
         self._lag = chance.linear((0.02, 0.12), (0.05, 0.5))  # the exposure, as a share of the frame period
         self._ghost = chance.linear((0.05, 0.25)) if xray and chance.of(0, 0.12) else 0.0
         noise = chance.log((0.02, 0.05), (0.005, 0.1)) if xray else chance.log((0.008, 0.025), (0.003, 0.05))
@@ -55,13 +60,19 @@ class Imager:
         grain_px = chance.linear((0.4, 0.8), (0, 1.3))
         sheet = chance.rng.standard_normal(np.add(self.shape, NOISE_SLACK_PX), np.float32)
         sheet = blur(sheet, grain_px)
-        self._noise = sheet * np.float32(noise * level**0.5 / sheet[::4, ::4].std())
-        faintest = (2.0 + grain_px) * noise + (4.0 if compressed else 2.5) / level
+        self._noise = sheet * np.float32(noise * (level / degrade.dose) ** 0.5 / sheet[::4, ::4].std())
+        faintest = (chance.linear((2, 2), (1.1, 2.2)) + grain_px) * noise + (4.0 if compressed else 2.5) / level
         if chance.wide:  # a wire must also stand out from the texture
-            faintest += 2.5 * float(np.median(np.abs(density - blur(density, 2.5))[::4, ::4]))
+            faintest += chance.linear((0.5, 2.5)) * float(np.median(np.abs(density - blur(density, 2.5))[::4, ::4]))
         self._finishes = choose_finishes(chance, xray, radii_px, faintest * max(self._blur_px + 0.3, 1))
         self._wobble_px = 0.0 if kind != "camera" else chance.linear((0.05, 0.2), (0, 1.3))
         self._wobble = [chance.field(chance.log((8, 25))) for _ in range(2 * (kind == "camera"))]
+        if degrade.occlusion:  # drawn last, so that the rest of the appearance stays the same
+            field = chance.field(25)
+            behind = blur((field <= np.quantile(field, degrade.occlusion)).astype(np.float32), 1.0)
+            self._lights = [light * (1 - 0.7 * behind) for light in self._lights]
+            hidden = np.maximum(backdrop.hidden, behind)
+            self._backdrop = replace(backdrop, clarity=backdrop.clarity * (1 - behind), hidden=hidden)
 
     def render(self, shaft: Shaft, before: Shaft | None = None) -> np.ndarray:
         """A uint8 frame, (H, W, 1) or RGB. `before` is the last frame's shaft, for motion blur."""
@@ -82,11 +93,14 @@ class Imager:
                         points, behind, gain = exposed.course(device)
                         layer = np.zeros_like(density)
                         finish.draw(layer, self._refract(points) - (left, top), behind, gain)
-                        cv2.scaleAdd(layer, weight, density, density)
+                        cv2.scaleAdd(layer, weight * self._degrade.contrast, density, density)
             density *= self._backdrop.clarity[top:bottom, left:right]
             shade[top:bottom, left:right] = cv2.exp(-self._optics(density))
         offset = self._rng.integers(NOISE_SLACK_PX, size=2)
         frame = cv2.merge([_expose(light, shade, self._noise, *offset) for light in self._lights])
+        if self._degrade.resolution < 1:
+            share = self._degrade.resolution
+            frame = cv2.resize(cv2.resize(frame, None, fx=share, fy=share, interpolation=cv2.INTER_AREA), self.shape[::-1])
         if self._quality:
             _, data = cv2.imencode(".jpg", frame, [cv2.IMWRITE_JPEG_QUALITY, self._quality])
             frame = cv2.imdecode(data, cv2.IMREAD_UNCHANGED)

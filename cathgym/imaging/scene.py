@@ -5,6 +5,7 @@ from functools import lru_cache
 import numpy as np
 
 from cathgym.imaging.chance import Chance
+from cathgym.imaging.degradation import Degradation
 from cathgym.imaging.imager import Imager
 from cathgym.imaging.shaft import Shaft
 from cathgym.imaging.strokes import Lumen
@@ -23,9 +24,9 @@ def _lumen(viewport: Viewport) -> Lumen:
 
 
 class Scene:
-    def __init__(self, scenario: Scenario, viewport: Viewport, imaging: str, rng: np.random.Generator) -> None:
+    def __init__(self, scenario: Scenario, viewport: Viewport, imaging: str, rng: np.random.Generator, degrade: Degradation) -> None:
         wire, catheter = (device.diameter_mm / 2 / viewport.mm_per_px for device in scenario.devices)
-        self.imager = Imager(imaging, Chance(rng, viewport.shape, wide=False), _lumen(viewport), (wire, catheter))
+        self.imager = Imager(imaging, Chance(rng, viewport.shape, wide=False), _lumen(viewport), (wire, catheter), degrade)
         self._viewport = viewport
         self.shaft: Shaft | None = None
 

@@ -17,13 +17,13 @@ def synthetic_sample(seed: int, size: int = 160) -> Sample:
     rng = np.random.default_rng(seed)
     chance = Chance(rng, (size, size), wide=rng.random() < 0.85)
     kind = str(rng.choice(["fluoro", "camera", "drawing"], p=[0.62, 0.32, 0.06] if chance.wide else [0.5, 0.5, 0]))
-    radius = chance.log((2.0, 2.7), (1.0, 7.5))
+    radius = chance.log((2.0, 2.7), (1.0, 7.5) if chance.of(0.6) else (1.1, 3.5))
     wire_radius = max(radius * chance.log((0.42, 0.52), (0.16, 0.55)), 0.3)
     shaft = _shaft(chance, radius)
     lumen = Lumen(chance.shape, _vessels(chance, shaft, radius))
     imager = Imager(kind, chance, lumen, (wire_radius, radius))
     before = None
-    if chance.of(0.1):
+    if chance.of(0.05, 0.12):
         shaft = Shaft(shaft.points_px, (0.0, 0.0))
     elif chance.of(0.8, 0.4):
         sway = np.linspace(0, 1, len(shaft.points_px))[:, None] ** 2 * rng.normal(0, 4, 3)
@@ -40,15 +40,15 @@ def _shaft(chance: Chance, radius: float) -> Shaft:
     size = chance.shape[0]
     n = int(2.6 * size / STEP_PX)
     behind = np.arange(n) * STEP_PX
-    lead = chance.log((2, 150))
-    lone_wire, lone_catheter = chance.of(0.15, 0.25), chance.of(0.2)
+    lead = chance.log((1.5, 150)) if chance.of(0.6) else chance.linear((15, 130))
+    lone_wire, lone_catheter = chance.of(0.1, 0.3), chance.of(0.2)
     if lone_catheter and not lone_wire:
         lead = -chance.log((1, 300))
     bend = chance.log((0.003, 0.02), (0.002, 0.025)) * chance.wave(n, chance.log((25, 70)))
     dive = np.zeros(n)
     for start, thickness in ((0.0, radius * (0.4 if lead > 0 else 1)), (lead, radius)):
         if start >= 0 and chance.of(0.6 if start == 0 else 0.35):
-            curl_radius = max(chance.log((14, 50), (3, 45)), 2.2 * thickness)
+            curl_radius = max(chance.log((14, 50), (2, 40)), 2.2 * thickness)
             angle = chance.linear((0.4, 1.8)) if chance.of(1, 0.7) else chance.linear((1.8, 6.5))
             start += chance.linear((0, 8))
             curled = (behind >= start) & (behind < start + angle * curl_radius)

@@ -1,6 +1,7 @@
 """Where a scenario lies in the frame."""
 
 import math
+from functools import cached_property
 
 import numpy as np
 
@@ -54,8 +55,10 @@ class Viewport:
         tubes[0] = np.vstack([[*self.behind_entry_mm, tubes[0][0, 3]], tubes[0]])
         return [np.column_stack([self.to_px(tube)[:, :2], tube[:, 3] / self.mm_per_px]) for tube in tubes]
 
+    @cached_property
     def entry_px(self) -> np.ndarray:
         """Where the first vessel comes into view."""
-        trunk = self.tubes_px()[0][:, :2]
+        tree = self._scenario.tree
+        trunk = self.to_px(np.vstack([self.behind_entry_mm, tree.nodes_mm[tree.branch_of == 0, :3]]))[:, :2]
         inside = np.clip(trunk, 0, np.subtract(self.shape[::-1], 1))
         return inside[max(int((inside == trunk).all(axis=1).argmax()) - 1, 0)]

@@ -8,7 +8,7 @@ import numpy as np
 from pydantic import AfterValidator, BeforeValidator, Field
 
 from cathgym.scenarios import Device, Scenario
-from cathgym.scenarios.devices import Settings
+from cathgym.scenarios.settings import Settings
 
 
 def _ordered(bounds: tuple[float, float]) -> tuple[float, float]:

@@ -1,0 +1,66 @@
+"""What earlier frames of a sequence say about the next."""
+
+import cv2
+import numpy as np
+
+from cathgym.trackers.tips import Sighting
+
+JUMP_PX = 70.0  # in one frame; a whipping tip moves about half as far
+SURE = 0.9  # a tip this certain may jump
+FORGET_AFTER = 5  # frames without a device, after which it may turn up anywhere
+GRID_PX = 4
+
+
+class History:
+    """Positions are in the pixels of the sequence's pictures."""
+
+    def __init__(self) -> None:
+        self.tips = np.full((2, 2), np.nan)  # in the last frame
+        self.start = np.zeros(2)
+        self.since_look = 0
+        self._velocity = np.zeros((2, 2))
+        self._known = np.full((2, 2), np.nan)  # when last found
+        self._refused = np.full((2, 2), np.nan)
+        self._missed = np.zeros(2)
+        self._still: np.ndarray | None = None  # where every look so far saw a device
+        self._followed: np.ndarray | None = None  # near the last traced path
+
+    def expected(self) -> np.ndarray:
+        return self.tips + 0.4 * self._velocity
+
+    def favour(self, points: np.ndarray) -> np.ndarray:
+        """Weights for strands: more where something has moved in, or where the device was. None is under 1."""
+        weights = np.ones(len(points))
+        x, y = (points // GRID_PX).astype(int).T
+        if self._still is not None:
+            weights += 1.0 * ~self._still[y, x]
+        if self._followed is not None:
+            weights += 0.5 * self._followed[y, x]
+        return weights
+
+    def note_look(self, device: np.ndarray, sighting: Sighting, trusted: bool) -> None:
+        self.since_look = 0
+        seen = cv2.dilate((device > 0.1).view(np.uint8), np.ones((7, 7), np.uint8))[::GRID_PX, ::GRID_PX] > 0
+        self._still = seen if self._still is None else self._still & seen
+        if trusted and sighting.path is not None:
+            self.start = sighting.path[min(16, len(sighting.path) - 1)]
+            self._followed = np.zeros(seen.shape, np.uint8)
+            cv2.polylines(self._followed, [(sighting.path / GRID_PX).astype(np.int32)], False, 1, 3)
+
+    def admit(self, sighting: Sighting, min_confidence: float) -> np.ndarray:
+        """Which devices count as found. A doubtful jump is believed only when the next frame repeats it."""
+        tips = sighting.points[:, 0]
+        found = sighting.confidence >= min_confidence
+        with np.errstate(invalid="ignore"):
+            jumped = np.hypot(*(tips - self._known).T) > JUMP_PX * (1 + self._missed)
+            repeated = np.hypot(*(tips - self._refused).T) < JUMP_PX / 2
+        refused = found & jumped & ~repeated & (sighting.confidence < SURE) & (self._missed < FORGET_AFTER)
+        found &= ~refused
+        self._refused = np.where(refused[:, None], tips, np.nan)
+        tips = np.where(found[:, None], tips, np.nan)
+        step = tips - self.tips
+        self._velocity = np.where(np.abs(step) < JUMP_PX / 3, step, 0)
+        self._known[found], self.tips = tips[found], tips
+        self._missed = (self._missed + 1) * ~found
+        self.since_look += 1
+        return found

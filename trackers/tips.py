@@ -1,0 +1,146 @@
+"""From whole-frame maps to both devices' tips."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import cv2
+import numpy as np
+
+from cathgym.trackers.entry import Entry, entry_distances
+from cathgym.trackers.pictures import Picture
+from cathgym.trackers.ridges import centred, spots, three_points, value_at, values_at
+from cathgym.trackers.segmenters import DEVICE, FREE_END, IS_CATHETER, JUNCTION
+from cathgym.trackers.strands import find_strands
+from cathgym.trackers.tracing import END_REACH_PX, Trace, trace
+
+SPOT_FLOOR = 0.02
+CATHETER_FROM_MM = 1.3  # a lone device this wide is a catheter
+
+
+@dataclass
+class Sighting:
+    """Both devices in one picture's pixels. A device that was not seen has no confidence."""
+
+    points: np.ndarray = field(default_factory=lambda: np.full((2, 3, 2), np.nan))
+    confidence: np.ndarray = field(default_factory=lambda: np.zeros(2))
+    path: np.ndarray | None = None  # the shaft from the entry, if the whole frame was traced
+    score: float = -np.inf
+
+
+@dataclass(frozen=True)
+class Sight:
+    """What a search needs to know, in the picture's pixels."""
+
+    entry: Entry
+    spacing_px: float
+    mm_per_px: float | None
+    classes: int
+
+
+def certainty(mass: float) -> float:
+    """A tip's mark spreads and fades with doubt about its exact place, so a third of it is already convincing."""
+    return 1 - float(np.exp(-5 * mass))
+
+
+def is_catheter(sight: Sight, share: np.ndarray, widths: np.ndarray) -> bool:
+    """The kind of a device with no junction in view: by its width if the scale is known, else by its look."""
+    if sight.classes == 2:
+        return False
+    vote = float(share.mean()) - 0.5
+    if sight.mm_per_px is not None:
+        vote += float(np.clip(max(np.median(widths), 1.7) * sight.mm_per_px - CATHETER_FROM_MM, -0.45, 0.45))
+    return vote > 0
+
+
+def find_tips(
+    maps: np.ndarray, picture: Picture, sight: Sight, favour: Callable[[np.ndarray], np.ndarray] | None = None
+) -> Sighting:
+    device, marks = np.ascontiguousarray(maps[DEVICE]), len(maps) > FREE_END
+    ends = spots(np.ascontiguousarray(maps[FREE_END]), SPOT_FLOOR) if marks else np.zeros((0, 3))
+
+    def opacity(points: np.ndarray) -> np.ndarray:
+        x, y = points.astype(int).T
+        return np.clip(2.4 - 4 * picture.grey[y, x] / picture.white, 0, 1)
+
+    traced = trace(
+        find_strands(device),
+        device,
+        ends,
+        lambda points: entry_distances(sight.entry, picture, points),
+        opacity,
+        favour or (lambda points: np.ones(len(points))),
+    )
+    if traced is None:
+        return Sighting()
+    path = cv2.blur(traced.path, (1, 3), borderType=cv2.BORDER_REPLICATE)
+    path, end_certainty = _end_at_mark(path, ends) if marks else _end_at_edge(path, device)
+    smooth, widths = centred(device, path)
+    path[:-1] = smooth[:-1]
+    seen, share = values_at(device, path), values_at(np.ascontiguousarray(maps[IS_CATHETER]), path)
+    sighting = Sighting(path=path, score=traced.score)
+    trust = _trust(traced)
+    junctions = spots(np.ascontiguousarray(maps[JUNCTION]), SPOT_FLOOR) if marks else None
+    change = _change_point(path, seen, share, junctions) if sight.classes == 3 else None
+    leader = 0
+    if change is not None:
+        index, tip, junction_certainty = change
+        sighting.points[1] = three_points(np.vstack([tip, path[: max(index - 1, 1)][::-1]]), sight.spacing_px)
+        sighting.confidence[1] = junction_certainty * trust
+    elif (seen > 0.25).any():
+        leader = int(is_catheter(sight, share[seen > 0.25][-150:], widths[seen > 0.25][-150:]))
+    sighting.points[leader] = three_points(path[::-1].copy(), sight.spacing_px)
+    sighting.confidence[leader] = end_certainty * trust * np.clip(traced.rival_margin / 40 + 0.4, 0, 1)
+    return sighting
+
+
+def _trust(traced: Trace) -> float:
+    return float(np.clip(1.5 - 0.75 * traced.doubt, 0, 1))
+
+
+def _end_at_mark(path: np.ndarray, ends: np.ndarray) -> tuple[np.ndarray, float]:
+    """End the path at the marked tip beside its last stretch. With none, it only fades or leaves the view."""
+    tail = path[-20:]
+    gaps = np.linalg.norm(tail[None] - ends[:, None, :2], axis=2)
+    near = (gaps[:, -1] < END_REACH_PX) | (gaps.min(axis=1) < 3)
+    if not near.any():
+        return path, 0.0
+    mark = int(np.argmax(near * ends[:, 2] / (1 + gaps[:, -1] / 20)))
+    keep = len(path) - len(tail) + int(gaps[mark].argmin()) - 1
+    return np.vstack([path[: max(keep, 1)], ends[mark, :2]]), certainty(ends[mark, 2])
+
+
+def _end_at_edge(path: np.ndarray, device: np.ndarray) -> tuple[np.ndarray, float]:
+    """A skeleton stops short and frays, so drop its end and run on to the edge of the mask."""
+    width = float(np.median(centred(device, path[-15:])[1]))
+    path = path[: max(len(path) - round(width / 2), 2)]
+    path = centred(device, path)[0]
+    heading = path[-1] - path[-min(len(path), 3 + round(width / 2))]
+    heading /= np.hypot(*heading) + 1e-9
+    ahead = path[-1] + np.arange(0, 1.5 * width + 3, 0.1)[:, None] * heading
+    values = values_at(device, ahead)
+    tip = ahead[np.argmax(np.append(values[1:], 0) < min(0.5, values[0]))]
+    in_view = value_at(np.ones_like(device), *(tip + 1.5 * heading)) > 0
+    return np.vstack([path, tip]), in_view * float(np.minimum(values_at(device, path[-12:]) / 0.6, 1).mean())
+
+
+def _change_point(
+    path: np.ndarray, seen: np.ndarray, share: np.ndarray, junctions: np.ndarray | None
+) -> tuple[int, np.ndarray, float] | None:
+    """The one place where catheter gives way to wire, so that flickering classes cannot split a device."""
+    votes = np.cumsum(seen * (2 * share - 1))
+    if junctions is not None and len(junctions):
+        gaps = np.linalg.norm(path[None] - junctions[:, None, :2], axis=2)
+        index = gaps.argmin(axis=1)
+        # A mark stands if the classes on its two sides do not speak against it.
+        scores = (votes[index] - votes.max()) / 4 + 60 * np.sqrt(junctions[:, 2]) - 15
+        scores[(gaps.min(axis=1) > 4) | (np.linalg.norm(junctions[:, :2] - path[-1], axis=1) < 1.5)] = -1
+        if scores.max() > 0:
+            mark = scores.argmax()
+            return int(index[mark]), junctions[mark, :2], certainty(junctions[mark, 2] + 0.05)
+    at = int(votes.argmax())
+    evidence = min(votes[at], votes[at] - votes[-1])
+    if evidence < (2 if junctions is None else 15):
+        return None
+    tip = (path[at] + path[at + 1]) / 2
+    sharpness = (seen * share)[max(at - 8, 0) : at + 1].mean() * (seen * (1 - share))[at + 1 : at + 9].mean()
+    return at + 1, tip, float(np.sqrt(sharpness)) * (1.0 if junctions is None else 0.7)

@@ -1,0 +1,181 @@
+"""The tracker: frames in, the tips of guidewire and catheter out."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from cathgym.trackers.entry import parse_entry
+from cathgym.trackers.following import follow
+from cathgym.trackers.history import SURE, History
+from cathgym.trackers.paper import PaperThresholds, paper_tips
+from cathgym.trackers.pictures import Picture, Viewing, check_frame, prepare_reference, viewings
+from cathgym.trackers.segmenters import DEVICE, Segmenter, load_segmenter, segment_in_tiles
+from cathgym.trackers.tips import Sight, Sighting, find_tips
+
+UNSCALED_SPACING_PX = 5.0
+RETRY_VIEWINGS_EVERY = 30  # frames, while nothing has been found
+
+
+@dataclass(frozen=True)
+class TrackResult:
+    """Devices are ordered guidewire, catheter."""
+
+    points_px: np.ndarray  # (2, 3, 2): T0, T1, T2. NaN if lost; a sheathed wire has the catheter's
+    found: np.ndarray  # (2,) bool
+    confidence: np.ndarray  # (2,) in [0, 1]
+    sheathed: bool  # the catheter's tip is the foremost: any wire is inside it
+
+    def as_one_device(self) -> "TrackResult":
+        """The foremost tip as the guidewire, and no catheter."""
+        lead = int(self.sheathed)
+        points = np.stack([self.points_px[0], np.full((3, 2), np.nan)])
+        return TrackResult(points, np.array([self.found[lead], False]), np.array([self.confidence[lead], 0]), False)
+
+
+@dataclass(frozen=True)
+class Inference:
+    """What the network made of a picture: tips in windows, or else maps of the whole."""
+
+    picture: Picture
+    followed: Sighting | None = None
+    maps: np.ndarray | None = None
+
+
+class Tracker:
+    """Tracks one sequence at a time; call `reset` between sequences.
+
+    Args:
+        entry: where the devices come into view: a side, or a pixel (x, y). Inferred if None.
+        mm_per_px: the scale. Without it T1 and T2 lie 5 and 10 px behind the tip.
+        segmenter: `bundled`, or a folder from `cathgym segmenter train`.
+        preset: `paper` for the paper's post-processing, on every whole frame and with no memory.
+        point_spacing_mm: from T0 to T1, and from T1 to T2.
+        reference: a frame of a fixed rig with no device in it.
+        min_confidence: raising it trades missed tips for fewer wrong ones.
+        look_every: frames between whole-frame looks. Raising it trades slower recovery for speed.
+        thresholds: d_merge, A_min and d_max of the `paper` preset.
+    """
+
+    def __init__(
+        self,
+        entry: str | Sequence[float] | None = None,
+        mm_per_px: float | None = None,
+        segmenter: str | Path | Segmenter = "bundled",
+        *,
+        preset: str = "default",
+        point_spacing_mm: float = 2.0,
+        reference: np.ndarray | None = None,
+        min_confidence: float = 0.5,
+        look_every: int = 60,
+        thresholds: PaperThresholds | None = None,
+    ) -> None:
+        if preset not in ("default", "paper"):
+            raise ValueError(f"preset {preset!r} is not one of default, paper")
+        for name, value in (("mm_per_px", mm_per_px), ("point_spacing_mm", point_spacing_mm), ("look_every", look_every)):
+            if value is not None and not 0 < value < np.inf:
+                raise ValueError(f"{name} must be a positive number, not {value}")
+        if not 0 < min_confidence <= 1:
+            raise ValueError(f"min_confidence must be above 0 and at most 1, not {min_confidence}")
+        self.entry, self.mm_per_px = parse_entry(entry), mm_per_px
+        self.segmenter = load_segmenter(segmenter)
+        self._paper = (thresholds or PaperThresholds()) if preset == "paper" else None
+        self._reference = None if reference is None else prepare_reference(reference)
+        self._spacing_mm, self._min_confidence, self._look_every = point_spacing_mm, min_confidence, look_every
+        self.reset()
+
+    @property
+    def has_memory(self) -> bool:
+        """Whether a frame's inference needs the last frame's result."""
+        return self._paper is None
+
+    def reset(self) -> None:
+        self._history = History()
+        self._viewing: Viewing | None = None  # settled by the first device found
+        self._shape: tuple[int, ...] = ()
+        self._unsettled = 0
+        self.path_px: np.ndarray | None = None  # the shaft at the last whole-frame look, from the entry
+
+    def update(self, frame: np.ndarray) -> TrackResult:
+        """Track a grey or RGB frame of any bit depth."""
+        return self.postprocess(self.infer(self.preprocess(frame)))
+
+    def preprocess(self, frame: np.ndarray) -> Picture:
+        frame = check_frame(frame)
+        return Picture(frame, self._viewing_for(frame), self._reference)
+
+    def infer(self, picture: Picture) -> Inference:
+        if self._paper:
+            return Inference(picture, maps=segment_in_tiles(self.segmenter, picture.grey, picture.white))
+        if picture.frame.shape[:2] != self._shape:  # another size is another sequence
+            self.reset()
+            self._shape = picture.frame.shape[:2]
+        if picture.viewing != self._viewing_for(picture.frame):  # it was prepared before that was settled
+            picture = self.preprocess(picture.frame)
+        history = self._history
+        due = history.since_look >= self._look_every
+        if self.segmenter.marks_tips and not due and np.isfinite(history.tips).any():
+            sighting = follow(self.segmenter, picture, self._sight(picture), history.expected(), history.start)
+            if sighting:
+                return Inference(picture, followed=sighting)
+        return Inference(picture, maps=self._segment(picture))
+
+    def postprocess(self, inference: Inference) -> TrackResult:
+        picture, maps, sighting = inference.picture, inference.maps, inference.followed or Sighting()
+        if maps is not None and self._paper:
+            sighting = paper_tips(maps, picture, self._sight(picture), self._paper)
+            return self._result(picture, sighting, sighting.confidence > 0)
+        if maps is not None:
+            sighting = find_tips(maps, picture, self._sight(picture), self._history.favour)
+            if self._viewing is None:
+                picture, maps, sighting = self._settle(picture, maps, sighting)
+            self._history.note_look(maps[DEVICE], sighting, sighting.confidence.max() >= self._min_confidence)
+            self.path_px = None if sighting.path is None else picture.to_frame(sighting.path)
+        return self._result(picture, sighting, self._history.admit(sighting, self._min_confidence))
+
+    def _viewing_for(self, frame: np.ndarray) -> Viewing:
+        return Viewing() if self._paper else self._viewing or viewings(frame, self.mm_per_px)[0]
+
+    def _segment(self, picture: Picture) -> np.ndarray:
+        if self.segmenter.marks_tips:  # small and purely convolutional: tiles would only add work
+            return self.segmenter(picture.grey, picture.white)
+        return segment_in_tiles(self.segmenter, picture.grey, picture.white)
+
+    def _sight(self, picture: Picture) -> Sight:
+        zoom = picture.viewing.zoom
+        spacing_px = self._spacing_mm / self.mm_per_px if self.mm_per_px else UNSCALED_SPACING_PX
+        return Sight(self.entry, min(spacing_px * zoom, 100), self.mm_per_px and self.mm_per_px / zoom, self.segmenter.classes)
+
+    def _settle(self, picture: Picture, maps: np.ndarray, sighting: Sighting) -> tuple[Picture, np.ndarray, Sighting]:
+        """Until a device is found, now and then try other zooms and polarities too."""
+
+        def merit(seen: Sighting, viewing: Viewing) -> float:
+            sure = seen.confidence[np.isfinite(seen.points[:, 0, 0])]
+            if viewing.polarity != "dark":  # glints and bone gaps pass for bright devices, so ask for more
+                return float(sure.min()) - 0.15 if len(sure) and sure.min() >= SURE else 0.0
+            return float(sure.mean()) if len(sure) else 0.0
+
+        first, best = picture.viewing, merit(sighting, picture.viewing) + 0.15
+        if self._unsettled % RETRY_VIEWINGS_EVERY == 0 and self.segmenter.marks_tips:
+            for viewing in viewings(picture.frame, self.mm_per_px)[1:]:
+                if best >= SURE:
+                    break
+                other = Picture(picture.frame, viewing, self._reference)
+                other_maps = self._segment(other)
+                seen = find_tips(other_maps, other, self._sight(other))
+                if merit(seen, viewing) > max(best, self._min_confidence):
+                    picture, maps, sighting, best = other, other_maps, seen, merit(seen, viewing)
+        self._unsettled += 1
+        if sighting.confidence.max() >= self._min_confidence:
+            self._viewing = picture.viewing
+        if picture.viewing != first:
+            self._history = History()
+        return picture, maps, sighting
+
+    def _result(self, picture: Picture, sighting: Sighting, found: np.ndarray) -> TrackResult:
+        points = np.where(found[:, None, None], picture.to_frame(sighting.points), np.nan)
+        sheathed = bool(found[1] and np.isnan(sighting.points[0, 0, 0]))
+        if sheathed:
+            points[0] = points[1]
+        return TrackResult(points, found, sighting.confidence, sheathed)
