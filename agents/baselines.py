@@ -5,6 +5,9 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
+ASTRAY_MM = 2.5  # outside the route's vessel
+PATIENCE = 8  # steps without progress
+LEADS_MM = (6, 12, 20, 45)  # of the wire over the catheter, one for each attempt
 
 class Random:
     def __init__(self) -> None:
@@ -46,10 +49,10 @@ class Scripted(Random):
         (wire, astray), (catheter, _) = (self._place(points[device, 0], device) for device in (0, 1))
         wire_at, catheter_at = self._at
         self._best, self._waited = (wire_at, 0) if wire_at > self._best + 1 else (self._best, self._waited + 1)
-        if not self._retreat and (astray > 2.5 or self._waited > 8):
-            self._retreat = int(self._rng.integers(3, 9)) + (6 if self._waited > 8 else 0)
+        if not self._retreat and (astray > ASTRAY_MM or self._waited > PATIENCE):
+            self._retreat = int(self._rng.integers(1, 6)) + (6 if self._waited > PATIENCE else 0)
             self._turns = self._rng.uniform(-1, 1, 2)
-            self._lead_mm = self._rng.choice([6, 12, 20, 45])
+            self._lead_mm = self._rng.choice(LEADS_MM)
         follow = np.clip((wire_at - catheter_at - self._lead_mm) / 6, -1, 1)
         if self._retreat:
             self._retreat -= self._retreat > 1 or astray < 0

@@ -15,7 +15,7 @@ from cathgym.scenarios.tree import Branch, VesselTree, arc_lengths
 
 Split = Literal["train", "test"]
 # How far round toward the heart the branches leave, in degrees from the apex.
-ORIGIN_DEG = {"I": (-14, 0), "II": (0, 12), "III": (12, 24)}
+ORIGIN_DEG = {"I": (-14, 0), "II": (2, 16), "III": (18, 34)}
 BOVINE_SHARE = 0.2
 
 
@@ -58,7 +58,7 @@ def aortic_arch(number: int) -> Scenario:
     def to_neck(start: np.ndarray) -> float:
         return start[1] + 86
 
-    trunk = leaving(on_arch(26 + shift + u(-3, 3)), (-24 - shift / 2, -18), size * u(44, 52), u(5.2, 6.4))
+    trunk = leaving(on_arch(26 + shift + u(-3, 3)), (-26 - shift / 4, -14), size * u(44, 52), u(5.2, 6.4))
     fork = trunk[-1, :3]
     carotid = on_arch(-2 + shift + u(-3, 3))
     if bovine:
@@ -72,7 +72,7 @@ def aortic_arch(number: int) -> Scenario:
         (
             "left carotid",
             "brachiocephalic" if bovine else "aorta",
-            leaving(carotid, (24, -4) if bovine else (2, 4), to_neck(carotid), u(3.5, 4.4)),
+            leaving(carotid, (38, -6) if bovine else (2 + max(shift, 0) / 2, 2), to_neck(carotid), u(3.5, 4.4)),
         ),
         ("left subclavian", "aorta", leaving(subclavian, (10, 50), size * 80, u(4.2, 5))),
     ]

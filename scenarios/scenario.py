@@ -101,7 +101,7 @@ class Scenario:
         nodes = nodes[self.tree.depth_mm[nodes] >= min(d.start_mm for d in self.devices) - 25]
         points, margin = self.project(self.tree.nodes_mm[nodes])[:, :2], self.tree.nodes_mm[nodes, 3:] + 12
         (left, top), (right, bottom) = (points - margin).min(axis=0), (points + margin).max(axis=0)
-        return left, top, right, bottom
+        return float(left), float(top), float(right), float(bottom)
 
     def project(self, points_mm: np.ndarray) -> np.ndarray:
         """Points in the viewing plane, with depth as a third column."""

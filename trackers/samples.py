@@ -1,5 +1,6 @@
 """A labelled picture, as segmenters are trained and evaluated on."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -15,3 +16,13 @@ class Sample:
     mask: np.ndarray  # (H, W) uint8
     tips_px: np.ndarray  # (2, 2); NaN for a device that is absent or sheathed
     coverage: np.ndarray | None = None  # (H, W) uint8: the mask's soft edges, where they are known
+
+
+@dataclass(frozen=True)
+class Data:
+    """Any source of labelled pictures. `draw` maps any whole number to a training sample."""
+
+    name: str
+    draw: Callable[[int], Sample]
+    validation: Sequence[Sample]
+    varied: bool = False  # true if the pictures need no distortion to be diverse

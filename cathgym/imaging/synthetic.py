@@ -1,5 +1,7 @@
 """The segmenter's training data: random devices in random scenes, through the simulator's imager."""
 
+from functools import partial
+
 import cv2
 import numpy as np
 
@@ -7,15 +9,22 @@ from cathgym.imaging.chance import Chance
 from cathgym.imaging.imager import Imager
 from cathgym.imaging.shaft import Shaft
 from cathgym.imaging.strokes import Lumen
-from cathgym.trackers.samples import Sample
+from cathgym.trackers.samples import Data, Sample
 
 STEP_PX = 1.5
+SYNTHETIC = {"synthetic": True, "synthetic-bench": False}  # whether the ranges are wide
 
 
-def synthetic_sample(seed: int, size: int = 160) -> Sample:
-    """One labelled picture; a seed always gives the same one."""
+def synthetic_data(name: str) -> Data:
+    """Endless training pictures, and fixed ones for validation. Seeds under 2**31 are left for evaluation."""
+    draw = partial(synthetic_sample, wide=SYNTHETIC[name])
+    return Data(name, draw, [draw(2**31 + i) for i in range(128)], varied=True)
+
+
+def synthetic_sample(seed: int, size: int = 160, wide: bool = True) -> Sample:
+    """One labelled picture; a seed always gives the same one. Without `wide` it looks as the simulator does."""
     rng = np.random.default_rng(seed)
-    chance = Chance(rng, (size, size), wide=rng.random() < 0.85)
+    chance = Chance(rng, (size, size), wide=rng.random() < 0.85 and wide)
     kind = str(rng.choice(["fluoro", "camera", "drawing"], p=[0.62, 0.32, 0.06] if chance.wide else [0.5, 0.5, 0]))
     radius = chance.log((2.0, 2.7), (1.0, 7.5) if chance.of(0.6) else (1.1, 3.5))
     wire_radius = max(radius * chance.log((0.42, 0.52), (0.16, 0.55)), 0.3)

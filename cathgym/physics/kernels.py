@@ -292,6 +292,11 @@ def _push(sides: np.ndarray, node: int, column: int, k: float, v: Vector) -> Non
         sides[3 * node + axis, column] += k * v[axis]
 
 
+@small
+def _of_node(sides: np.ndarray, node: int) -> Vector:
+    return sides[3 * node, 0], sides[3 * node + 1, 0], sides[3 * node + 2, 0]
+
+
 @kernel
 def _touch(
     segments: np.ndarray,
@@ -304,12 +309,13 @@ def _touch(
     friction: float,
     band: np.ndarray,
     sides: np.ndarray,
-    pressed: np.ndarray,
     room: np.ndarray,
 ) -> float:
-    """Add wall contact and Coulomb friction. Returns the deepest penetration."""
+    """Add wall contact and Coulomb friction. Returns the deepest penetration.
+
+    `room` gets each node's wall normal and gap, then those of a ridge behind it and the ridge's place.
+    """
     deepest, last_gap, last_owner = 0.0, 0.0, 0
-    pressed[:n] = 0.0
     for i in range(1, n):
         p, radius, length = _get(rod, i, X), beam[i, 3], rod[i, ARC] - rod[i - 1, ARC]
         owner, depth, normal = _depth(segments, starts, neighbours, int(rod[i, OWNER]), p, radius + 1.5)
@@ -318,12 +324,11 @@ def _touch(
         _add_block(band, i, i, DRAG_N_MM, CONTACT_N_MM if gap < 0 else 0.0, normal)
         if gap < 0:
             _push(sides, i, 0, -CONTACT_N_MM * gap, normal)
-            pressed[i] -= CONTACT_N_MM * gap
             # Sliding round a curved wall climbs it.
             around = _cross(normal, _get(segments, owner, 3))
-            _add_block(band, i, i, 0.0, pressed[i] / segments[owner, 7], around)
+            _add_block(band, i, i, 0.0, -CONTACT_N_MM * gap / segments[owner, 7], around)
         _put(room, i, 0, normal)
-        room[i, 3] = gap
+        room[i, 3], room[i, 7] = gap, 0.0
         if rod[i, NORMAL_FORCE] > 0 and gap < 0.5:
             normal = _unit(normal)
             slip = _across(_plus(p, -1.0, _get(anchors, i, 0)), normal)
@@ -350,9 +355,9 @@ def _touch(
                     for node, share in ((i - 1, 1 - at), (i, at)):
                         _push(sides, node, 0, CONTACT_N_MM * worst * share, normal)
                         _add_block(band, node, node, 0.0, CONTACT_N_MM * share * share, normal)
-                        pressed[node] += CONTACT_N_MM * worst * share
                     _add_block(band, i, i - 1, 0.0, CONTACT_N_MM * at * (1 - at), normal)
-                    deepest = max(deepest, worst)
+                    _put(room, i, 4, normal)
+                    room[i, 7], room[i, 8], deepest = -worst, at, max(deepest, worst)
         last_gap, last_owner = gap, owner
     return deepest
 
@@ -372,7 +377,7 @@ def _bend(
     n = int(now[COUNT])
     outside = (0.0, 0.0, 0.0)
     for i in range(n - 2, -1, -1):
-        outside = _plus(outside, 1.0, (sides[3 * i + 3, 0], sides[3 * i + 4, 0], sides[3 * i + 5, 0]))
+        outside = _plus(outside, 1.0, _of_node(sides, i + 1))
         joints[i, 7] = _dot(outside, _get(rod, i, TANGENT))  # tension
     now[PUSH] = -joints[0, 7]
     turns = ((math.cos(now[TWIST]), math.sin(now[TWIST])), (math.cos(now[TWIST + 1]), math.sin(now[TWIST + 1])))
@@ -429,6 +434,22 @@ def _bend(
         torque += joints[i, 6]
 
 
+@small
+def _balance(room: np.ndarray, sides: np.ndarray, entry: Vector, pressed: np.ndarray, now: np.ndarray) -> None:
+    """Contact forces after the solved move. Penetration alone overstates a contact that has just closed."""
+    pressed[:] = 0.0
+    for i in range(1, len(pressed)):
+        for column in (0, 4):
+            gap = room[i, column + 3]
+            if gap < 0:
+                at, normal = room[i, 8] if column else 1.0, _get(room, i, column)
+                move = _dot(normal, _plus(_times(at, _of_node(sides, i)), 1 - at, _of_node(sides, i - 1)))
+                force = max(-CONTACT_N_MM * (gap + move), 0.0)
+                pressed[i] += at * force
+                pressed[i - 1] += (1 - at) * force
+                now[PUSH] += CONTACT_N_MM * move * _dot(normal, entry)
+
+
 @kernel
 def _settle(
     segments: np.ndarray,
@@ -446,11 +467,11 @@ def _settle(
     n = int(now[COUNT])
     beam = composite_beam(devices, now[INSERTED : INSERTED + 2], rod[:n, ARC].copy())
     band, sides = np.empty((3 * n + 6, 8)), np.empty((3 * n + 6, 3))
-    joints, pressed, room, twist = np.empty((n, 8)), np.empty(n), np.empty((n, 4)), np.empty((2, 3))
+    joints, pressed, room, twist = np.empty((n, 8)), np.empty(n), np.empty((n, 9)), np.empty((2, 3))
     moved, limit, usual = 1e9, MAX_MOVE_MM, int(settings[MAX_ITERATIONS])
     for iteration in range(usual + 30):
         band[:], sides[:] = 0.0, 0.0
-        deepest = _touch(segments, starts, neighbours, rod, n, beam, anchors, settings[FRICTION], band, sides, pressed, room)
+        deepest = _touch(segments, starts, neighbours, rod, n, beam, anchors, settings[FRICTION], band, sides, room)
         if deepest < settings[MAX_PENETRATION] and (moved < tolerance or iteration >= usual):
             rod[:n, NORMAL_FORCE] = pressed
             now[WALL_FORCE], now[TIP_FORCE] = pressed.max(), pressed[n - 1]
@@ -462,6 +483,7 @@ def _settle(
             twist[k, 0], twist[k, 1], twist[k, 2] = spring * (now[TURNED + k] - now[TWIST + k]), spring, spring
         _bend(rod, now, frame, beam, band, sides, twist, joints)
         first, second = _solve(band, sides, 3 * n, twist)
+        _balance(room, sides, _get(rod, 0, TANGENT), pressed, now)
         moved = 1e-12
         for r in range(3, 3 * n):
             moved = max(moved, abs(sides[r, 0]))
@@ -469,14 +491,14 @@ def _settle(
             limit *= 0.85  # contacts that open and close in turn need smaller steps
         scale = min(1.0, limit / moved)
         for i in range(1, n):  # stop a little past the first new contact
-            closing = -_dot(_get(room, i, 0), (sides[3 * i, 0], sides[3 * i + 1, 0], sides[3 * i + 2, 0]))
+            closing = -_dot(_get(room, i, 0), _of_node(sides, i))
             if room[i, 3] >= 0 and scale * closing > room[i, 3] + OVERSHOOT_MM:
                 scale = (room[i, 3] + OVERSHOOT_MM) / closing
         now[TWIST] += scale * first
         now[TWIST + 1] += scale * second
         for i in range(n - 1):
-            r, per_mm = 3 * i, scale / (rod[i + 1, ARC] - rod[i, ARC])
-            change = (sides[r + 3, 0] - sides[r, 0], sides[r + 4, 0] - sides[r + 1, 0], sides[r + 5, 0] - sides[r + 2, 0])
+            per_mm = scale / (rod[i + 1, ARC] - rod[i, ARC])
+            change = _plus(_of_node(sides, i + 1), -1.0, _of_node(sides, i))
             _put(rod, i, TANGENT, _unit(_plus(_get(rod, i, TANGENT), per_mm, change)))
         _integrate(rod, n)
     return False

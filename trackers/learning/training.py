@@ -4,7 +4,7 @@ import itertools
 import math
 import time
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
@@ -16,22 +16,12 @@ from cathgym.trackers.learning.batches import make_batch
 from cathgym.trackers.learning.networks import build_network, choose_device, load_network, save_network
 from cathgym.trackers.learning.recipes import RECIPES, Optimiser, compact_loss, softmax_dice_loss
 from cathgym.trackers.manifest import SegmenterManifest, segmenter_folder
-from cathgym.trackers.samples import Sample
+from cathgym.trackers.samples import Data, Sample
 from cathgym.trackers.stored import replacing
 
 CHECKPOINT = "checkpoint.pt"
 POOL = 2048  # samples held in memory
 VALIDATION_CROPS = 128
-
-
-@dataclass(frozen=True)
-class Data:
-    """Any source of labelled pictures. `draw` maps any whole number to a training sample."""
-
-    name: str
-    draw: Callable[[int], Sample]
-    validation: Sequence[Sample]
-    varied: bool = False  # true if the pictures need no distortion to be diverse
 
 
 @dataclass(frozen=True)
