@@ -31,7 +31,7 @@ class Episode:
     frames: int
     wire_frames: int  # those in which the wire was out of the catheter
     wire_error_mm: float  # the mean over those, lost ones included
-    catheter_error_mm: float
+    catheter_error_mm: float | None  # None with a lone guidewire
     wire_lost: float  # a share of wire_frames
 
 
@@ -66,7 +66,15 @@ def play(
         infos.append(info)
     seen, true, found, sheathed, arrived, wall, tip = (
         np.array([step[name] for step in infos])
-        for name in ("points_mm", "true_points_mm", "found", "sheathed", "is_success", "wall_force_n", "tip_force_n")
+        for name in (
+            "points_mm",
+            "true_points_mm",
+            "found",
+            "sheathed",
+            "is_success",
+            "wall_force_n",
+            "tip_force_n",
+        )
     )
     errors, out = np.linalg.norm(seen[:, :, 0] - true[:, :, 0], axis=2), ~sheathed
     seems_there = found[:, 0] & (np.linalg.norm(seen[:, 0, 0] - task.target_mm, axis=1) <= SEEN_ARRIVAL_MM)
@@ -82,16 +90,25 @@ def play(
         frames=len(infos),
         wire_frames=int(out.sum()),
         wire_error_mm=float(errors[out, 0].sum() / max(out.sum(), 1)),
-        catheter_error_mm=float(errors[:, 1].mean()),
+        catheter_error_mm=float(errors[:, 1].mean()) if env.get_wrapper_attr("devices") == 2 else None,
         wire_lost=float((~found[out, 0]).sum() / max(out.sum(), 1)),
     )
 
 
-def play_seeds(policy_name: str, env_id: str, settings: dict[str, Any], seeds: Iterable[int]) -> list[Episode]:
+def play_seeds(
+    policy_name: str, env_id: str, settings: dict[str, Any], seeds: Iterable[int]
+) -> list[Episode]:
     """One task of a parallel run: everything in it is named, so it runs in any process."""
     policy = load_policy(policy_name, env_id)
     with evaluation_env(policy, env_id, settings) as env:
         return [play(env, policy, seed) for seed in seeds]
+
+
+def seed_range(seed: int, episodes: int) -> range:
+    """Training draws its seeds from 2**32 up, so these are unseen."""
+    if episodes < 1 or not 0 <= seed <= 2**32 - episodes:
+        raise ValueError(f"give one or more episodes and a seed from 0 to 2**32, not {episodes} and {seed}")
+    return range(seed, seed + episodes)
 
 
 def chunks(seeds: range) -> list[range]:
@@ -101,14 +118,22 @@ def chunks(seeds: range) -> list[range]:
 def wilson(successes: float, trials: int) -> tuple[float, float]:
     """The 95% score interval of a proportion."""
     z2, share = 1.959964**2, successes / trials
-    middle, half = share + z2 / (2 * trials), math.sqrt(z2 * (share * (1 - share) + z2 / (4 * trials)) / trials)
+    middle, half = (
+        share + z2 / (2 * trials),
+        math.sqrt(z2 * (share * (1 - share) + z2 / (4 * trials)) / trials),
+    )
     scale = 1 + z2 / trials
     return min(max((middle - half) / scale, 0.0), share), max(min((middle + half) / scale, 1.0), share)
 
 
 def success_summary(outcomes: Sequence[bool]) -> dict[str, Any]:
     low, high = wilson(sum(outcomes), len(outcomes))
-    return {"episodes": len(outcomes), "success_rate": sum(outcomes) / len(outcomes), "ci_low": low, "ci_high": high}
+    return {
+        "episodes": len(outcomes),
+        "success_rate": sum(outcomes) / len(outcomes),
+        "ci_low": low,
+        "ci_high": high,
+    }
 
 
 def summarise(episodes: Sequence[Episode]) -> dict[str, Any]:
@@ -125,21 +150,31 @@ def summarise(episodes: Sequence[Episode]) -> dict[str, Any]:
         "safe_tip_force_rate": float(np.mean([episode.tip_force_n < RUPTURE_N for episode in episodes])),
         "false_arrival_rate": mean("false_arrival"),
         "wire_error_mm": mean("wire_error_mm", "wire_frames"),
-        "catheter_error_mm": mean("catheter_error_mm", "frames"),
+        "catheter_error_mm": None
+        if episodes[0].catheter_error_mm is None
+        else mean("catheter_error_mm", "frames"),
         "wire_lost": mean("wire_lost", "wire_frames"),
         "by_branch": {b: float(np.mean([e.success for e in episodes if e.branch == b])) for b in branches},
     }
 
 
+def setting_used(env: gym.Env, settings: dict[str, Any]) -> dict[str, str]:
+    engine, imaging = env.get_wrapper_attr("engine_name"), env.get_wrapper_attr("imaging")
+    return {"observation": settings.get("observation", "tracked"), "engine": engine, "imaging": imaging}
+
+
 def evaluate(
-    policy_name: str, env_id: str, settings: dict[str, Any], episodes: int = 100, seed: int = 0, workers: int | None = None
+    policy_name: str,
+    env_id: str,
+    settings: dict[str, Any],
+    episodes: int = 100,
+    seed: int = 0,
+    workers: int | None = None,
 ) -> dict[str, Any]:
-    """Success and its 95% interval on the seeds from `seed` on. Training draws seeds from 2**32 up."""
-    if episodes < 1 or not 0 <= seed <= 2**32 - episodes:
-        raise ValueError(f"give one or more episodes and a seed from 0 to 2**32, not {episodes} and {seed}")
+    """Success and its 95% interval on the seeds from `seed` on."""
     with evaluation_env(load_policy(policy_name, env_id), env_id, settings) as env:
-        used = {"engine": env.get_wrapper_attr("engine_name"), "imaging": env.get_wrapper_attr("imaging")}
-    tasks = [(policy_name, env_id, settings, seeds) for seeds in chunks(range(seed, seed + episodes))]
+        used = setting_used(env, settings)
+    tasks = [(policy_name, env_id, settings, seeds) for seeds in chunks(seed_range(seed, episodes))]
     played = [episode for _, part in sorted(run_tasks(play_seeds, tasks, workers)) for episode in part]
-    named = {"policy": policy_name, "env": env_id, "seed": seed, "observation": settings.get("observation", "tracked")}
+    named = {"policy": policy_name, "env": env_id, "seed": seed}
     return summarise(played) | named | used

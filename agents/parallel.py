@@ -41,7 +41,10 @@ def _cluster(address: str, stack: ExitStack) -> Executor:
 
 
 def run_tasks(
-    function: Callable[..., T], tasks: Sequence[tuple[Any, ...]], workers: int | None = None, scheduler: str | None = None
+    function: Callable[..., T],
+    tasks: Sequence[tuple[Any, ...]],
+    workers: int | None = None,
+    scheduler: str | None = None,
 ) -> Iterator[tuple[int, T]]:
     """Each task's index and result, as it finishes."""
     workers = min(workers or cores(), len(tasks))

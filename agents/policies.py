@@ -41,11 +41,18 @@ class Interface(BaseModel):
     @classmethod
     def of(cls, env: gym.Env) -> "Interface":
         if env.observation_space.shape is None or len(env.observation_space.shape) != 1:
-            raise ValueError("a stored policy observes points, not frames: use observation tracked, true or noisy")
+            raise ValueError(
+                "a stored policy observes points, not frames: use observation tracked, true or noisy"
+            )
         layout = env.get_wrapper_attr("layout")
         return cls(
             layout={name: (part.start, part.stop) for name, part in layout.items()},
-            scales_mm=(observation.POSITION_MM, observation.OFFSET_MM, observation.MOTION_MM, observation.NEAR_MM),
+            scales_mm=(
+                observation.POSITION_MM,
+                observation.OFFSET_MM,
+                observation.MOTION_MM,
+                observation.NEAR_MM,
+            ),
             point_spacing_mm=env.get_wrapper_attr("point_spacing_mm"),
             action_size=gym.spaces.flatdim(env.action_space),
             control_hz=observation.CONTROL_HZ,
@@ -54,7 +61,11 @@ class Interface(BaseModel):
 
     @property
     def env_settings(self) -> dict[str, Any]:
-        return {"roadmap": self.roadmap, "devices": self.action_size // 2, "point_spacing_mm": self.point_spacing_mm}
+        return {
+            "roadmap": self.roadmap,
+            "devices": self.action_size // 2,
+            "point_spacing_mm": self.point_spacing_mm,
+        }
 
 
 class PolicyManifest(Stored):
@@ -71,7 +82,9 @@ class StoredPolicy:
         self.manifest = PolicyManifest.read(folder)
         self.env_settings = self.manifest.interface.env_settings
         self._squash = self.manifest.algorithm == "sac"
-        body, head = ("actor.latent_pi", "actor.mu") if self._squash else ("mlp_extractor.policy_net", "action_net")
+        body, head = (
+            ("actor.latent_pi", "actor.mu") if self._squash else ("mlp_extractor.policy_net", "action_net")
+        )
         try:
             weights = load_file(folder / WEIGHTS)
             names = [name for i in range(0, 32, 2) if f"{(name := f'{body}.{i}')}.weight" in weights]
@@ -94,7 +107,16 @@ class StoredPolicy:
 
 
 def policy_folder(name: str | Path, env_id: str) -> Path:
-    return BUNDLED / BUNDLED_FOR.get(env_id.removeprefix("cathgym:"), "phantom") if name == "bundled" else Path(name)
+    return (
+        BUNDLED / BUNDLED_FOR.get(env_id.removeprefix("cathgym:"), "phantom")
+        if name == "bundled"
+        else Path(name)
+    )
+
+
+def seed_runs(name: str) -> list[str]:
+    """The runs in a folder from `train --seeds`, or else the policy itself."""
+    return [str(path) for path in sorted(Path(name).glob("seed-*"))] or [name]
 
 
 def load_policy(name: str | Path, env_id: str = "CathTrack-Phantom-v0") -> Policy:
@@ -103,5 +125,9 @@ def load_policy(name: str | Path, env_id: str = "CathTrack-Phantom-v0") -> Polic
         return BASELINES[str(name)]()
     folder = policy_folder(name, env_id)
     if not folder.is_dir():
-        raise ValueError(f"policy {str(name)!r} is not a run folder or one of bundled, {', '.join(BASELINES)}")
+        raise ValueError(
+            f"policy {str(name)!r} is not a run folder or one of bundled, {', '.join(BASELINES)}"
+        )
+    if (runs := seed_runs(str(folder))) != [str(folder)]:
+        raise ValueError(f"{folder} holds several training seeds: name one, such as {runs[0]}")
     return StoredPolicy(folder)

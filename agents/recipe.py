@@ -11,8 +11,22 @@ SLOW_STEPS = 200_000  # for SAC, and for any run on pixels
 
 # Errors that a deployed tracker adds to the fitted ones: a late camera, a rough calibration, short losses.
 ROUGH = [
-    {"jitter_mm": 0.3, "point_jitter_mm": 0.1, "memory": 0.5, "offset_mm": 0.5, "latency_s": 0.04, "dropout": 0.03},
-    {"jitter_mm": 0.6, "point_jitter_mm": 0.2, "memory": 0.5, "offset_mm": 0.7, "dropout": 0.08, "outliers": 0.01},
+    {
+        "jitter_mm": 0.3,
+        "point_jitter_mm": 0.1,
+        "memory": 0.5,
+        "offset_mm": 0.5,
+        "latency_s": 0.04,
+        "dropout": 0.03,
+    },
+    {
+        "jitter_mm": 0.6,
+        "point_jitter_mm": 0.2,
+        "memory": 0.5,
+        "offset_mm": 0.7,
+        "dropout": 0.08,
+        "outliers": 0.01,
+    },
     {"jitter_mm": 0.15, "point_jitter_mm": 0.1, "offset_mm": 0.3, "latency_s": 0.1},
 ]
 

@@ -31,7 +31,15 @@ def _build(run: Run, env: ShardedVecEnv) -> PPO | SAC:
     if run.algorithm == "sac":
         buffer = min(run.total_steps + 1000, 500_000)
         return SAC(
-            "MlpPolicy", env, 1e-3, buffer, 1000, gradient_steps=2, ent_coef="auto_0.02", policy_kwargs=policy, **shared
+            "MlpPolicy",
+            env,
+            1e-3,
+            buffer,
+            1000,
+            gradient_steps=2,
+            ent_coef="auto_0.02",
+            policy_kwargs=policy,
+            **shared,
         )
     peak = 2e-4 if run.init else TUNE.get("lr", 1e-3)
     rollout = int(np.clip(run.total_steps // env.num_envs, 2, 128))
@@ -52,7 +60,9 @@ def _build(run: Run, env: ShardedVecEnv) -> PPO | SAC:
 class _Keeper(BaseCallback):
     """Records the learning curve, and saves the policy with what a resumed run needs."""
 
-    def __init__(self, run: Run, out: Path, manifest: PolicyManifest, report: Callable[[int], None] | None) -> None:
+    def __init__(
+        self, run: Run, out: Path, manifest: PolicyManifest, report: Callable[[int], None] | None
+    ) -> None:
         super().__init__()
         self._run, self._out, self._manifest, self._report = run, out, manifest, report
         self.rows: list[list[float]] = []
@@ -81,7 +91,9 @@ class _Keeper(BaseCallback):
         if successes and episodes:
             returns = float(np.mean([episode["r"] for episode in episodes]))
             seconds = round(time.monotonic() - self._started, 1)
-            self.rows.append([self.model.num_timesteps, seconds, round(float(np.mean(successes)), 4), round(returns, 3)])
+            self.rows.append(
+                [self.model.num_timesteps, seconds, round(float(np.mean(successes)), 4), round(returns, 3)]
+            )
 
     def _save(self) -> None:
         model, out = self.model, self._out
@@ -106,7 +118,9 @@ def train(run: Run, out: Path, workers: int = 1, report: Callable[[int], None] |
         if record.pop("steps_done", 0) >= run.total_steps and record == run.model_dump():
             return
     if saved and saved["run"] != run.model_dump():
-        raise ValueError(f"{out} holds a stopped run with other settings: repeat them, or choose another --out")
+        raise ValueError(
+            f"{out} holds a stopped run with other settings: repeat them, or choose another --out"
+        )
     if not saved and out.exists() and any(path.name != "tensorboard" for path in out.iterdir()):
         raise ValueError(f"{out} is not empty: choose another --out")
     done = saved["steps"] if saved else 0
@@ -128,7 +142,9 @@ def train(run: Run, out: Path, workers: int = 1, report: Callable[[int], None] |
                 model.learning_starts += done  # the replay buffer starts empty
         elif start and run.init:
             if start.manifest.algorithm != run.algorithm:
-                raise ValueError(f"{run.init} was trained with {start.manifest.algorithm}: pass that as --algo")
+                raise ValueError(
+                    f"{run.init} was trained with {start.manifest.algorithm}: pass that as --algo"
+                )
             start.start(env.example, 0)
             model.policy.load_state_dict(load_file(policy_folder(run.init, run.env) / WEIGHTS))
         out.mkdir(parents=True, exist_ok=True)

@@ -25,4 +25,6 @@ if __name__ == "__main__":
             recipe = {} if architecture == "compact" else {"recipe": "paper", "learning_rate": 2e-3}
             if not out.exists():
                 plan = Plan(minutes=minutes, batch=8, crop_px=96, **recipe)
-                train_segmenter(data, out, SegmenterManifest(architecture=architecture, classes=classes), plan)
+                train_segmenter(
+                    data, out, SegmenterManifest(architecture=architecture, classes=classes), plan
+                )

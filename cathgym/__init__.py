@@ -21,6 +21,8 @@ RENDER_METADATA: dict[str, Any] = {"render_modes": ["rgb_array"], "render_fps": 
 
 register("CathTrack-Phantom-v0", "cathgym.envs:make_simulated", kwargs={"scenario": "phantom"})
 register("CathTrack-Arch-v0", "cathgym.envs:make_simulated", kwargs={"scenario": "arch"})
+register("CathTrack-Video-v0", "cathgym.video:make_video")
+register("CathTrack-Testbed-v0", "cathgym.testbed.supervisor:make_testbed", nondeterministic=True)
 
 
 def __getattr__(name: str) -> Any:

@@ -34,7 +34,7 @@ class NoiseModel(Settings):
     dropout: Annotated[tuple[Share, Share], _pair] = (0.0, 0.0)  # guidewire, catheter; the share of frames
     burst_frames: float = Field(3.0, ge=1)  # the mean length of a dropout
     taken_for_sheathed: Share = 0.0  # the share of the wire's dropouts that are reported at the catheter
-    outliers: Share = 0.0
+    outliers: Annotated[tuple[Share, Share], _pair] = (0.0, 0.0)
     outlier_mm: Length = 20.0
     outlier_frames: float = Field(1.0, ge=1)
     swaps: Share = 0.0
@@ -97,7 +97,12 @@ def noise_toml(models: list[NoiseModel]) -> str:
 
 @njit(cache=True)
 def _corrupt(
-    points: np.ndarray, found: np.ndarray, table: np.ndarray, state: np.ndarray, normal: np.ndarray, uniform: np.ndarray
+    points: np.ndarray,
+    found: np.ndarray,
+    table: np.ndarray,
+    state: np.ndarray,
+    normal: np.ndarray,
+    uniform: np.ndarray,
 ) -> None:
     """In place. A device's `state`: four jitters, an outlier's offset, and three flags of the bursts."""
     memory, fresh = table[0, 3], math.sqrt(1 - table[0, 3] ** 2)
@@ -148,7 +153,7 @@ class NoisyTracker:
                     model.memory,
                     model.bias_mm[device],
                     *_chain(model.dropout[device], model.burst_frames),
-                    *_chain(model.outliers, model.outlier_frames),
+                    *_chain(model.outliers[device], model.outlier_frames),
                     model.outlier_mm,
                     model.taken_for_sheathed,
                     model.swaps,
@@ -158,7 +163,9 @@ class NoisyTracker:
         )
         self._state = np.zeros((2, 13))
         self._state[:, :10] = rng.standard_normal((2, 10)) * ([1] * 8 + [model.outlier_mm] * 2)
-        self._state[:, 10:] = rng.random((2, 3)) < [(d, model.outliers, model.taken_for_sheathed) for d in model.dropout]
+        self._state[:, 10:] = rng.random((2, 3)) < np.transpose(
+            [model.dropout, model.outliers, [model.taken_for_sheathed] * 2]
+        )
         turn, scale = math.radians(model.rotation_deg) * rng.normal(), 1 + model.scale_error * rng.normal()
         self._warp = scale * np.array([[math.cos(turn), math.sin(turn)], [-math.sin(turn), math.cos(turn)]])
         self._offset = model.offset_mm * rng.standard_normal(2)
@@ -174,5 +181,12 @@ class NoisyTracker:
             found = self._past[self._late < 0.5][1]
         points_mm = points_mm @ self._warp + self._offset if self._miscalibrated else points_mm.copy()
         found = found.copy()
-        _corrupt(points_mm, found, self._table, self._state, self._rng.standard_normal((2, 10)), self._rng.random((2, 4)))
+        _corrupt(
+            points_mm,
+            found,
+            self._table,
+            self._state,
+            self._rng.standard_normal((2, 10)),
+            self._rng.random((2, 4)),
+        )
         return points_mm, found

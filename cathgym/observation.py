@@ -7,6 +7,7 @@ from numba import njit
 from cathgym.scenarios.tree import arc_lengths
 
 CONTROL_HZ = 7.5
+FULL_MOVE = np.array([35.0, 3.14, 35.0, 3.14]) / CONTROL_HZ  # mm and rad in one step, at an action of 1
 POINT_SPACING_MM = 2.0  # from T0 to T1, and from T1 to T2
 POSITION_MM, OFFSET_MM, MOTION_MM, NEAR_MM = 100.0, 4.0, 5.0, 25.0  # fixed scales
 MAX_AGE_S = 5.0
@@ -82,7 +83,10 @@ def _advance(
             for point in (1, 2):
                 out[at + 2 * point] = (held[device, point, axis] - tip) / OFFSET_MM
     for axis in range(2):
-        out[28 + axis], out[30 + axis] = target[axis] / POSITION_MM, (target[axis] - held[0, 0, axis]) / NEAR_MM
+        out[28 + axis], out[30 + axis] = (
+            target[axis] / POSITION_MM,
+            (target[axis] - held[0, 0, axis]) / NEAR_MM,
+        )
     for i in range(len(actions) - 1, -1, -1):
         actions[i] = action[i] if i < len(action) else actions[i - len(action)]
         out[32 + i] = actions[i]
@@ -117,12 +121,19 @@ class ObservationBuilder:
         route = np.zeros((0, 3))
         if route_mm is not None:
             route_mm = np.asarray(route_mm, float)
-            if route_mm.ndim != 2 or route_mm.shape[1] != 2 or len(route_mm) < 2 or not np.isfinite(route_mm).all():
+            if (
+                route_mm.ndim != 2
+                or route_mm.shape[1] != 2
+                or len(route_mm) < 2
+                or not np.isfinite(route_mm).all()
+            ):
                 raise ValueError("route_mm is two or more finite (x, y) points, from the entry to the target")
             route = np.column_stack([route_mm, arc_lengths(route_mm)])
         actions = np.zeros(ACTION_HISTORY * self._action_size)
         self._state = self.points_mm, np.zeros(2), actions, np.array(target_mm, float), route
         return self.step(points_mm, found, np.zeros(self._action_size), 0.0)
 
-    def step(self, points_mm: np.ndarray, found: np.ndarray, action: np.ndarray, elapsed_s: float) -> np.ndarray:
+    def step(
+        self, points_mm: np.ndarray, found: np.ndarray, action: np.ndarray, elapsed_s: float
+    ) -> np.ndarray:
         return _advance(*self._state, points_mm, found, action, elapsed_s)

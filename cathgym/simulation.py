@@ -12,7 +12,7 @@ from cathgym import RENDER_METADATA
 from cathgym.imaging.degradation import Degradation
 from cathgym.imaging.viewport import Viewport
 from cathgym.noise import NoisyTracker, load_noise
-from cathgym.observation import CONTROL_HZ, POINT_SPACING_MM, ObservationBuilder
+from cathgym.observation import CONTROL_HZ, FULL_MOVE, POINT_SPACING_MM, ObservationBuilder
 from cathgym.physics.centreline import tip_points
 from cathgym.physics.engine import make_engine
 from cathgym.physics.randomisation import TYPICAL, Drive, Randomisation
@@ -25,7 +25,6 @@ from cathgym.task import REWARD_TERMS, Task
 if TYPE_CHECKING:
     from cathgym.imaging.scene import Scene
 
-FULL_MOVE = np.array([35.0, 3.14, 35.0, 3.14]) / CONTROL_HZ  # mm and rad in one step
 START_SPREAD_MM = 3.0
 IMAGINGS = {"fluoro": 1, "camera": 3}  # and their channels
 
@@ -60,15 +59,21 @@ class SimulatedEnv(gym.Env[np.ndarray, np.ndarray]):
             raise ValueError(f"point_spacing_mm must be above 0 and at most 20, not {point_spacing_mm}")
         if noise is not None and observation != "noisy":
             raise ValueError("noise= applies only with observation='noisy'")
-        self._noise_models = load_noise("fitted" if noise is None else noise) if observation == "noisy" else []
+        self._noise_models = (
+            load_noise("fitted" if noise is None else noise) if observation == "noisy" else []
+        )
         self._degrade = validated(Degradation, degrade or {}, "degrade")
-        self._randomisation = TYPICAL if randomise is True else validated(Randomisation, randomise or {}, "randomise")
+        self._randomisation = (
+            TYPICAL if randomise is True else validated(Randomisation, randomise or {}, "randomise")
+        )
         self._randomised = bool(randomise)
         self._draw: Callable[[np.random.Generator], Scenario] | None = None
         if scenario == "arch":
             self._draw = partial(draw_arch, split=anatomies)
             scenario = self._draw(np.random.default_rng(0))
-        self._nominal = self.scenario = scenario if isinstance(scenario, Scenario) else load_scenario(scenario)
+        self._nominal = self.scenario = (
+            scenario if isinstance(scenario, Scenario) else load_scenario(scenario)
+        )
         self.engine_name = engine or ("pymunk" if self.scenario.is_flat else "rod")
         if self.engine_name == "pymunk" and not self.scenario.is_flat:
             raise ValueError("engine='pymunk' needs a flat scenario (z = 0): use engine='rod'")
@@ -99,7 +104,9 @@ class SimulatedEnv(gym.Env[np.ndarray, np.ndarray]):
             mechanics = np.random.default_rng(mechanics_seed)
             self.scenario = self._randomisation.vary(scenario, mechanics)
             self._drive = Drive(self._randomisation, mechanics)
-        starts = [min(d.start_mm + rng.uniform(-1, 1) * START_SPREAD_MM, d.length_mm) for d in scenario.devices]
+        starts = [
+            min(d.start_mm + rng.uniform(-1, 1) * START_SPREAD_MM, d.length_mm) for d in scenario.devices
+        ]
         if self.devices == 1:  # the catheter stays in the entry, as an introducer
             starts[1] = MIN_INSERTION_MM
         self.engine.reset(self.scenario, np.array(starts), rng.uniform(0, 2 * np.pi, 2))
@@ -134,10 +141,8 @@ class SimulatedEnv(gym.Env[np.ndarray, np.ndarray]):
         move = FULL_MOVE * (action if self.devices == 2 else np.append(action, (0, 0)))
         if self._randomised:
             move = self._drive.transmit(move)
-        self.engine.step(move[::2].copy(), move[1::2].copy())
+        arrived, terms = self.move(move)
         self._steps += 1
-        self._frame = None
-        arrived, terms = self.task.judge(self._locate(), self.engine.wall_force_n)
         info = self._info(arrived, terms)
         if self._frames:
             observation, info = self._observe_frame(info)
@@ -145,6 +150,12 @@ class SimulatedEnv(gym.Env[np.ndarray, np.ndarray]):
             observation = self._builder.step(*self._sense(info), action, 1 / CONTROL_HZ)
             info["points_mm"] = self._builder.points_mm.copy()
         return observation, sum(terms), arrived, not arrived and self._steps >= self.scenario.max_steps, info
+
+    def move(self, move: np.ndarray) -> tuple[bool, tuple[float, ...]]:
+        """Move the devices by mm and rad, in the action's order. Returns arrival and the reward's terms."""
+        self.engine.step(move[::2].copy(), move[1::2].copy())
+        self._frame = None
+        return self.task.judge(self._locate(), self.engine.wall_force_n)
 
     def render(self) -> np.ndarray | None:  # type: ignore[override]
         if self.render_mode is None:
@@ -205,5 +216,7 @@ class SimulatedEnv(gym.Env[np.ndarray, np.ndarray]):
         return points_mm, info["found"]
 
     def _observe_frame(self, info: dict[str, Any]) -> tuple[np.ndarray, dict[str, Any]]:
-        info.update({name: value.copy() for name, value in self._geometry.items()}, time_s=self._steps / CONTROL_HZ)
+        info.update(
+            {name: value.copy() for name, value in self._geometry.items()}, time_s=self._steps / CONTROL_HZ
+        )
         return self.frame().copy(), info

@@ -60,11 +60,15 @@ class Scenario:
         trunk = self.tree.along_mm[self.tree.branch_of == 0][-1]
         for device in self.devices:
             if device.start_mm > min(device.length_mm, trunk):
-                raise ValueError(f"start_mm = {device.start_mm:g} is past the end of the device or the first branch")
+                raise ValueError(
+                    f"start_mm = {device.start_mm:g} is past the end of the device or the first branch"
+                )
         for target in self.targets:
             route = self.tree.route(int(self.target_nodes(target)[-1]))
             if 2 * self.tree.nodes_mm[route, 3].min() <= self.guidewire.diameter_mm:
-                raise ValueError(f"the target in {target.branch!r} is out of reach: the guidewire is wider than the way")
+                raise ValueError(
+                    f"the target in {target.branch!r} is out of reach: the guidewire is wider than the way"
+                )
 
     @property
     def devices(self) -> tuple[Device, Device]:
@@ -86,6 +90,11 @@ class Scenario:
             )
         first, last = (int(np.abs(along - at).argmin()) for at in (target.from_mm, target.to_mm))
         return np.arange(first, last + 1) + span.start
+
+    def node_at(self, branch: str, along_mm: float) -> int:
+        if along_mm < 0:
+            raise ValueError(f"a target lies 0 mm or more along its branch, not {along_mm:g}")
+        return int(self.target_nodes(Target(branch=branch, from_mm=along_mm, to_mm=along_mm))[0])
 
     def draw_target(self, rng: np.random.Generator) -> int:
         """A node: each stretch is as likely as another, and each place along it."""

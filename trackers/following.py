@@ -18,31 +18,44 @@ class _Window:
         height, width = picture.grey.shape
         left = min(max(int(centre[0]) - size // 2, 0), max(width - size, 0))
         top = min(max(int(centre[1]) - size // 2, 0), max(height - size, 0))
-        self.maps = np.ascontiguousarray(segmenter(picture.grey[top : top + size, left : left + size], picture.white))
+        self.maps = np.ascontiguousarray(
+            segmenter(picture.grey[top : top + size, left : left + size], picture.white)
+        )
         self._origin = np.array([left, top], float)
         self._low = (RIM_PX * (left > 0), RIM_PX * (top > 0))
         self._high = (size - RIM_PX * (left + size < width), size - RIM_PX * (top + size < height))
 
     def holds(self, point: np.ndarray, margin: float = 0.0) -> bool:
         x, y = (point - self._origin).tolist()
-        return self._low[0] + margin <= x < self._high[0] - margin and self._low[1] + margin <= y < self._high[1] - margin
+        return (
+            self._low[0] + margin <= x < self._high[0] - margin
+            and self._low[1] + margin <= y < self._high[1] - margin
+        )
 
     def mark(self, channel: int, sight: Sight, floor: float = CLEAR_MASS) -> tuple[np.ndarray, float] | None:
         """The one clear tip of a kind: T0 to T2 in the picture, and its certainty."""
         marks = spots(self.maps[channel], SPOT_FLOOR)
-        if not len(marks) or marks[0, 2] < floor or (len(marks) > 1 and marks[1, 2] > RIVAL_SHARE * marks[0, 2]):
+        if (
+            not len(marks)
+            or marks[0, 2] < floor
+            or (len(marks) > 1 and marks[1, 2] > RIVAL_SHARE * marks[0, 2])
+        ):
             return None
         if not self.holds(marks[0, :2] + self._origin):
             return None
         steps = int(2 * sight.spacing_px) + 3
-        self._shaft = walk_back(self.maps[DEVICE], self.maps[IS_CATHETER], marks[0, :2], channel == JUNCTION, steps)
+        self._shaft = walk_back(
+            self.maps[DEVICE], self.maps[IS_CATHETER], marks[0, :2], channel == JUNCTION, steps
+        )
         if values_at(self.maps[DEVICE], self._shaft).mean() < 0.45:
             return None
         return three_points(self._shaft, sight.spacing_px) + self._origin, certainty(marks[0, 2])
 
     def marked_a_catheter(self, sight: Sight) -> bool:
         shaft = self._shaft[2:]
-        return is_catheter(sight, values_at(self.maps[IS_CATHETER], shaft), centred(self.maps[DEVICE], shaft)[1])
+        return is_catheter(
+            sight, values_at(self.maps[IS_CATHETER], shaft), centred(self.maps[DEVICE], shaft)[1]
+        )
 
 
 def follow(

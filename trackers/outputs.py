@@ -42,7 +42,9 @@ class TipsTable:
 
     def add(self, frame: Frame, result: TrackResult) -> None:
         rows = []
-        for name, found, confidence, points in zip(DEVICES, result.found, result.confidence, result.points_px, strict=True):
+        for name, found, confidence, points in zip(
+            DEVICES, result.found, result.confidence, result.points_px, strict=True
+        ):
             numbers = np.vstack([points, points * self._mm_per_px]) if self._mm_per_px else points
             cells = ",".join(f"{value:.3f}" for value in numbers.ravel().tolist()) if found else self._empty
             rows.append(f"{frame.index},{frame.time_s:.4f},{name},{found:d},{confidence:.3f},{cells}\n")
@@ -84,7 +86,11 @@ class Movie:
                 self._writer.release()
         elif self._held:
             first, *rest = map(Image.fromarray, self._held)
-            extra = {"save_all": True, "append_images": rest, "duration": 1000 / self._fps(), "loop": 0} if rest else {}
+            extra = (
+                {"save_all": True, "append_images": rest, "duration": 1000 / self._fps(), "loop": 0}
+                if rest
+                else {}
+            )
             first.save(self._path, **extra)  # type: ignore[arg-type]
 
     def _fps(self) -> float:
@@ -96,7 +102,9 @@ class Movie:
             if self._writer is None:
                 self._size = image.shape[1::-1]
                 codec = cv2.VideoWriter_fourcc(*CODECS[self._suffix])
-                self._writer = cv2.VideoWriter(str(self._path.resolve()), cv2.CAP_FFMPEG, codec, self._fps(), self._size)
+                self._writer = cv2.VideoWriter(
+                    str(self._path.resolve()), cv2.CAP_FFMPEG, codec, self._fps(), self._size
+                )
                 if not self._writer.isOpened():
                     raise ValueError(f"cannot write {self._path}")
             fitted = image if image.shape[1::-1] == self._size else cv2.resize(image, self._size)

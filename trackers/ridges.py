@@ -19,7 +19,9 @@ def value_at(image: np.ndarray, x: float, y: float) -> float:
     x, y = min(max(x, 0.0), w - 1.001), min(max(y, 0.0), h - 1.001)
     i, j = int(y), int(x)
     u, v = x - j, y - i
-    return (image[i, j] * (1 - u) + image[i, j + 1] * u) * (1 - v) + (image[i + 1, j] * (1 - u) + image[i + 1, j + 1] * u) * v
+    return (image[i, j] * (1 - u) + image[i, j + 1] * u) * (1 - v) + (
+        image[i + 1, j] * (1 - u) + image[i + 1, j + 1] * u
+    ) * v
 
 
 @njit(cache=True, nogil=True)
@@ -56,14 +58,18 @@ def centred(device: np.ndarray, path: np.ndarray) -> tuple[np.ndarray, np.ndarra
 
 
 @njit(cache=True, fastmath=True, nogil=True)
-def walk_back(device: np.ndarray, catheter: np.ndarray, tip: np.ndarray, sleeve: bool, steps: int) -> np.ndarray:
+def walk_back(
+    device: np.ndarray, catheter: np.ndarray, tip: np.ndarray, sleeve: bool, steps: int
+) -> np.ndarray:
     """A path of 1 px steps from a tip up its shaft. From a `sleeve`'s tip it takes the catheter's side."""
     path = np.empty((steps + 1, 2))
     x, y, dx, dy = tip[0], tip[1], 0.0, 0.0
     for v in range(-5, 6):
         for u in range(-5, 6):
             if u * u + v * v <= (25 if sleeve else 16):
-                weight = value_at(device, x + u, y + v) * (value_at(catheter, x + u, y + v) if sleeve else 1.0)
+                weight = value_at(device, x + u, y + v) * (
+                    value_at(catheter, x + u, y + v) if sleeve else 1.0
+                )
                 dx, dy = dx + weight * u, dy + weight * v
     path[0] = tip
     for i in range(1, steps + 1):

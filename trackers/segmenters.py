@@ -56,7 +56,9 @@ class OnnxSegmenter:
 
     def __call__(self, grey: np.ndarray, white: float) -> np.ndarray:
         features = contrast_features(_padded(grey, 16), white)
-        return self._session.run(None, {"features": features[None]})[0][0, :, : grey.shape[0], : grey.shape[1]]
+        return self._session.run(None, {"features": features[None]})[0][
+            0, :, : grey.shape[0], : grey.shape[1]
+        ]
 
 
 class TorchSegmenter:
@@ -75,7 +77,9 @@ class TorchSegmenter:
         import torch
 
         features = torch.from_numpy(paper_features(_padded(grey, 32), white)).to(self._device)
-        shares = self._network(features[None]).softmax(1)[0, :, : grey.shape[0], : grey.shape[1]].cpu().numpy()
+        shares = (
+            self._network(features[None]).softmax(1)[0, :, : grey.shape[0], : grey.shape[1]].cpu().numpy()
+        )
         catheter = shares[1] / (shares[1] + shares[2] + 1e-12) if self.classes == 3 else 0 * shares[0]
         return np.stack([1 - shares[0], catheter])
 

@@ -14,12 +14,18 @@ MANIFEST = "manifest.json"
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Yield a name to write to, which becomes `path` only if the block succeeds."""
+    path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".draft-{path.name}")
     try:
         yield draft
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def write_whole(path: Path, text: str) -> None:
+    with replacing(path) as draft:
+        draft.write_text(text, encoding="utf-8")
 
 
 def first_problem(error: ValidationError) -> str:
@@ -50,5 +56,4 @@ class Stored(BaseModel):
         raise ValueError(f"{path} has format version {version}, from a newer CathTrack: upgrade to open it")
 
     def write(self, folder: Path) -> None:
-        with replacing(folder / MANIFEST) as draft:
-            draft.write_text(self.model_dump_json(indent=2) + "\n", encoding="utf-8")
+        write_whole(folder / MANIFEST, self.model_dump_json(indent=2) + "\n")

@@ -31,7 +31,9 @@ class TrackResult:
         """The foremost tip as the guidewire, and no catheter."""
         lead = int(self.sheathed)
         points = np.stack([self.points_px[0], np.full((3, 2), np.nan)])
-        return TrackResult(points, np.array([self.found[lead], False]), np.array([self.confidence[lead], 0]), False)
+        return TrackResult(
+            points, np.array([self.found[lead], False]), np.array([self.confidence[lead], 0]), False
+        )
 
 
 @dataclass(frozen=True)
@@ -73,7 +75,11 @@ class Tracker:
     ) -> None:
         if preset not in ("default", "paper"):
             raise ValueError(f"preset {preset!r} is not one of default, paper")
-        for name, value in (("mm_per_px", mm_per_px), ("point_spacing_mm", point_spacing_mm), ("look_every", look_every)):
+        for name, value in (
+            ("mm_per_px", mm_per_px),
+            ("point_spacing_mm", point_spacing_mm),
+            ("look_every", look_every),
+        ):
             if value is not None and not 0 < value < np.inf:
                 raise ValueError(f"{name} must be a positive number, not {value}")
         if not 0 < min_confidence <= 1:
@@ -82,7 +88,11 @@ class Tracker:
         self.segmenter = load_segmenter(segmenter)
         self._paper = (thresholds or PaperThresholds()) if preset == "paper" else None
         self._reference = None if reference is None else prepare_reference(reference)
-        self._spacing_mm, self._min_confidence, self._look_every = point_spacing_mm, min_confidence, look_every
+        self._spacing_mm, self._min_confidence, self._look_every = (
+            point_spacing_mm,
+            min_confidence,
+            look_every,
+        )
         self.reset()
 
     @property
@@ -116,7 +126,9 @@ class Tracker:
         history = self._history
         due = history.since_look >= self._look_every
         if self.segmenter.marks_tips and not due and np.isfinite(history.tips).any():
-            sighting = follow(self.segmenter, picture, self._sight(picture), history.expected(), history.start)
+            sighting = follow(
+                self.segmenter, picture, self._sight(picture), history.expected(), history.start
+            )
             if sighting:
                 return Inference(picture, followed=sighting)
         return Inference(picture, maps=self._segment(picture))
@@ -145,9 +157,16 @@ class Tracker:
     def _sight(self, picture: Picture) -> Sight:
         zoom = picture.viewing.zoom
         spacing_px = self._spacing_mm / self.mm_per_px if self.mm_per_px else UNSCALED_SPACING_PX
-        return Sight(self.entry, min(spacing_px * zoom, 100), self.mm_per_px and self.mm_per_px / zoom, self.segmenter.classes)
+        return Sight(
+            self.entry,
+            min(spacing_px * zoom, 100),
+            self.mm_per_px and self.mm_per_px / zoom,
+            self.segmenter.classes,
+        )
 
-    def _settle(self, picture: Picture, maps: np.ndarray, sighting: Sighting) -> tuple[Picture, np.ndarray, Sighting]:
+    def _settle(
+        self, picture: Picture, maps: np.ndarray, sighting: Sighting
+    ) -> tuple[Picture, np.ndarray, Sighting]:
         """Until a device is found, now and then try other zooms and polarities too."""
 
         def merit(seen: Sighting, viewing: Viewing) -> float:

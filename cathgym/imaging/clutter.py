@@ -24,7 +24,9 @@ def streaks(chance: Chance, per_tile: float, strength: float) -> np.ndarray:
     for _ in range(chance.count(per_tile)):
         points = chance.curve(chance.log((14, 110)), chance.log((0.004, 0.04)))
         n = len(points)
-        swell = np.sin(np.linspace(0.08, np.pi - 0.08, n)) ** chance.linear((0.6, 1.5)) * np.exp(0.3 * chance.wave(n, 4))
+        swell = np.sin(np.linspace(0.08, np.pi - 0.08, n)) ** chance.linear((0.6, 1.5)) * np.exp(
+            0.3 * chance.wave(n, 4)
+        )
         radius = chance.log((0.8, 4)) * (0.3 + 0.7 * swell)
         stroke(layer, points, radius, strength * chance.log((0.3, 1.2)) * swell, 1.0, 0.0)
     return blur(layer, chance.linear((0.5, 1.6)))
@@ -141,6 +143,8 @@ def collimator(chance: Chance) -> np.ndarray:
         _disc(shut, np.array([w, h]) / 2 + away, radius, 0.0)
     else:
         deep = chance.of(0.6)
-        left, top, right, bottom = (int(chance.linear((0, 0.025), (-0.3, 0.28 if deep else 0.06)) * w) for _ in range(4))
+        left, top, right, bottom = (
+            int(chance.linear((0, 0.025), (-0.3, 0.28 if deep else 0.06)) * w) for _ in range(4)
+        )
         cv2.rectangle(shut, (left, top), (w - right, h - bottom), 0.0, -1)
     return blur(shut, chance.log((0.8, 2), (0.3, 3)))

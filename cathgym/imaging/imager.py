@@ -33,7 +33,14 @@ def _expose(light: np.ndarray, shade: np.ndarray, noise: np.ndarray, top: int, l
 class Imager:
     """One random appearance of a set of vessels, and the frames of devices moving through it."""
 
-    def __init__(self, kind: str, chance: Chance, lumen: Lumen, radii_px: tuple[float, float], degrade: Degradation = INTACT) -> None:
+    def __init__(
+        self,
+        kind: str,
+        chance: Chance,
+        lumen: Lumen,
+        radii_px: tuple[float, float],
+        degrade: Degradation = INTACT,
+    ) -> None:
         self._degrade = degrade
         self._rng = chance.rng
         self.shape = chance.shape
@@ -61,9 +68,13 @@ class Imager:
         sheet = chance.rng.standard_normal(np.add(self.shape, NOISE_SLACK_PX), np.float32)
         sheet = blur(sheet, grain_px)
         self._noise = sheet * np.float32(noise * (level / degrade.dose) ** 0.5 / sheet[::4, ::4].std())
-        faintest = (chance.linear((2, 2), (1.1, 2.2)) + grain_px) * noise + (4.0 if compressed else 2.5) / level
+        faintest = (chance.linear((2, 2), (1.1, 2.2)) + grain_px) * noise + (
+            4.0 if compressed else 2.5
+        ) / level
         if chance.wide:  # a wire must also stand out from the texture
-            faintest += chance.linear((0.5, 2.5)) * float(np.median(np.abs(density - blur(density, 2.5))[::4, ::4]))
+            faintest += chance.linear((0.5, 2.5)) * float(
+                np.median(np.abs(density - blur(density, 2.5))[::4, ::4])
+            )
         self._finishes = choose_finishes(chance, xray, radii_px, faintest * max(self._blur_px + 0.3, 1))
         self._wobble_px = 0.0 if kind != "camera" else chance.linear((0.05, 0.2), (0, 1.3))
         self._wobble = [chance.field(chance.log((8, 25))) for _ in range(2 * (kind == "camera"))]
@@ -100,7 +111,9 @@ class Imager:
         frame = cv2.merge([_expose(light, shade, self._noise, *offset) for light in self._lights])
         if self._degrade.resolution < 1:
             share = self._degrade.resolution
-            frame = cv2.resize(cv2.resize(frame, None, fx=share, fy=share, interpolation=cv2.INTER_AREA), self.shape[::-1])
+            frame = cv2.resize(
+                cv2.resize(frame, None, fx=share, fy=share, interpolation=cv2.INTER_AREA), self.shape[::-1]
+            )
         if self._quality:
             _, data = cv2.imencode(".jpg", frame, [cv2.IMWRITE_JPEG_QUALITY, self._quality])
             frame = cv2.imdecode(data, cv2.IMREAD_UNCHANGED)

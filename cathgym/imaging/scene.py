@@ -24,9 +24,18 @@ def _lumen(viewport: Viewport) -> Lumen:
 
 
 class Scene:
-    def __init__(self, scenario: Scenario, viewport: Viewport, imaging: str, rng: np.random.Generator, degrade: Degradation) -> None:
+    def __init__(
+        self,
+        scenario: Scenario,
+        viewport: Viewport,
+        imaging: str,
+        rng: np.random.Generator,
+        degrade: Degradation,
+    ) -> None:
         wire, catheter = (device.diameter_mm / 2 / viewport.mm_per_px for device in scenario.devices)
-        self.imager = Imager(imaging, Chance(rng, viewport.shape, wide=False), _lumen(viewport), (wire, catheter), degrade)
+        self.imager = Imager(
+            imaging, Chance(rng, viewport.shape, wide=False), _lumen(viewport), (wire, catheter), degrade
+        )
         self._viewport = viewport
         self.shaft: Shaft | None = None
 
@@ -40,3 +49,8 @@ class Scene:
         wire, catheter = np.interp(inserted, at, arc_lengths(points)[1:])
         before, self.shaft = self.shaft, Shaft(points, (wire, catheter))
         return self.imager.render(self.shaft, before)
+
+    def mask(self) -> np.ndarray:
+        """The exact labels of the last frame."""
+        assert self.shaft is not None, "expose a frame first"
+        return self.imager.masks(self.shaft)[0]

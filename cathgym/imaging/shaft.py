@@ -85,7 +85,9 @@ def choose_finishes(
         wire,
         roundness,
         tip_length=chance.log((40, 90), (4, 120)),
-        tip_gain=chance.log((1, 1.6), (0.8, 2.8 if xray else 4)) if chance.of(0.5, 0.4 if xray else 0.6) else 1.0,
+        tip_gain=chance.log((1, 1.6), (0.8, 2.8 if xray else 4))
+        if chance.of(0.5, 0.4 if xray else 0.6)
+        else 1.0,
         taper_length=chance.linear((20, 50)),
         taper=chance.linear((0.8, 0.8), (0.7, 1)),
         ripple=ripple,

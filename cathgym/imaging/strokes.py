@@ -31,7 +31,12 @@ def _span(points: np.ndarray, i: int, axis: int, reach: float, size: int) -> tup
 
 @njit(cache=True, fastmath=True)
 def stroke(
-    out: np.ndarray, points: np.ndarray, radius: np.ndarray, value: np.ndarray, roundness: float, hollow: float
+    out: np.ndarray,
+    points: np.ndarray,
+    radius: np.ndarray,
+    value: np.ndarray,
+    roundness: float,
+    hollow: float,
 ) -> None:
     """Raise `out` to a tube that is cut square at its last point.
 

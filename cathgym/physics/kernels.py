@@ -114,7 +114,9 @@ def _depth(
 
 
 @kernel
-def depths_along(segments: np.ndarray, starts: np.ndarray, neighbours: np.ndarray, path: np.ndarray) -> np.ndarray:
+def depths_along(
+    segments: np.ndarray, starts: np.ndarray, neighbours: np.ndarray, path: np.ndarray
+) -> np.ndarray:
     """How far inside the lumen each point of a path from the entry is."""
     depths, owner = np.empty(len(path)), 0
     for i in range(len(path)):
@@ -205,7 +207,9 @@ def _feed(
         rod[i, NORMAL_FORCE] = (1 - t) * old[j, NORMAL_FORCE] + t * old[j + 1, NORMAL_FORCE]
         outer = 1 if arc <= now[INSERTED + 1] else 0
         j, t = _locate(old, m, j, arc - (now[INSERTED + outer] - was[INSERTED + outer]))
-        _put(anchors, i, 0, _plus(_get(old, j, X), t * (old[j + 1, ARC] - old[j, ARC]), _get(old, j, TANGENT)))
+        _put(
+            anchors, i, 0, _plus(_get(old, j, X), t * (old[j + 1, ARC] - old[j, ARC]), _get(old, j, TANGENT))
+        )
         if i < n - 1:
             middle = source_arc((arc + rod[i + 1, ARC]) / 2, length, advance)
             j, t = _locate(old, m, j, middle)
@@ -380,7 +384,10 @@ def _bend(
         outside = _plus(outside, 1.0, _of_node(sides, i + 1))
         joints[i, 7] = _dot(outside, _get(rod, i, TANGENT))  # tension
     now[PUSH] = -joints[0, 7]
-    turns = ((math.cos(now[TWIST]), math.sin(now[TWIST])), (math.cos(now[TWIST + 1]), math.sin(now[TWIST + 1])))
+    turns = (
+        (math.cos(now[TWIST]), math.sin(now[TWIST])),
+        (math.cos(now[TWIST + 1]), math.sin(now[TWIST + 1])),
+    )
     before, side, back = _get(frame, 0, 0), _get(frame, 1, 0), 0.0
     for i in range(n - 1):
         tangent, ahead = _get(rod, i, TANGENT), 1 / (rod[i + 1, ARC] - rod[i, ARC])
@@ -428,14 +435,18 @@ def _bend(
         slope = _plus(_get(joints, i, 0), -1.0, _get(joints, i + 1, 0))
         slope = _plus(slope, torque / 2, _plus(_get(joints, i, 3), 1.0, _get(joints, i + 1, 3)))
         tangent = _get(rod, i, TANGENT)
-        force = _plus(_times(1 / (rod[i + 1, ARC] - rod[i, ARC]), _across(slope, tangent)), joints[i, 7], tangent)
+        force = _plus(
+            _times(1 / (rod[i + 1, ARC] - rod[i, ARC]), _across(slope, tangent)), joints[i, 7], tangent
+        )
         _push(sides, i + 1, 0, -1.0, force)
         _push(sides, i, 0, 1.0, force)
         torque += joints[i, 6]
 
 
 @small
-def _balance(room: np.ndarray, sides: np.ndarray, entry: Vector, pressed: np.ndarray, now: np.ndarray) -> None:
+def _balance(
+    room: np.ndarray, sides: np.ndarray, entry: Vector, pressed: np.ndarray, now: np.ndarray
+) -> None:
     """Contact forces after the solved move. Penetration alone overstates a contact that has just closed."""
     pressed[:] = 0.0
     for i in range(1, len(pressed)):
@@ -471,7 +482,9 @@ def _settle(
     moved, limit, usual = 1e9, MAX_MOVE_MM, int(settings[MAX_ITERATIONS])
     for iteration in range(usual + 30):
         band[:], sides[:] = 0.0, 0.0
-        deepest = _touch(segments, starts, neighbours, rod, n, beam, anchors, settings[FRICTION], band, sides, room)
+        deepest = _touch(
+            segments, starts, neighbours, rod, n, beam, anchors, settings[FRICTION], band, sides, room
+        )
         if deepest < settings[MAX_PENETRATION] and (moved < tolerance or iteration >= usual):
             rod[:n, NORMAL_FORCE] = pressed
             now[WALL_FORCE], now[TIP_FORCE] = pressed.max(), pressed[n - 1]
@@ -480,7 +493,11 @@ def _settle(
         _push(sides, n - 1, 0, 1.0, (settings[TIP_LOAD], settings[TIP_LOAD + 1], settings[TIP_LOAD + 2]))
         for k in range(2):
             spring = torsion_stiffness(devices, k, now[INSERTED + k])
-            twist[k, 0], twist[k, 1], twist[k, 2] = spring * (now[TURNED + k] - now[TWIST + k]), spring, spring
+            twist[k, 0], twist[k, 1], twist[k, 2] = (
+                spring * (now[TURNED + k] - now[TWIST + k]),
+                spring,
+                spring,
+            )
         _bend(rod, now, frame, beam, band, sides, twist, joints)
         first, second = _solve(band, sides, 3 * n, twist)
         _balance(room, sides, _get(rod, 0, TANGENT), pressed, now)
@@ -527,7 +544,9 @@ def advance_rod(
             longest = devices[k, LONGEST]
             if was[PUSH] > settings[DRIVE_FORCE]:
                 longest = min(longest, old[-1, ARC])
-            now[INSERTED + k] = min(max(was[INSERTED + k] + advance[k] / substeps, devices[k, SHORTEST]), longest)
+            now[INSERTED + k] = min(
+                max(was[INSERTED + k] + advance[k] / substeps, devices[k, SHORTEST]), longest
+            )
             now[TURNED + k] += rotate[k] / substeps
             now[TWIST + k] += rotate[k] / substeps
         _feed(old, was, rod, now, settings[SPACING], anchors)

@@ -74,7 +74,9 @@ class Drive:
     def __init__(self, settings: Randomisation, rng: np.random.Generator) -> None:
         self._rng = rng
         self._gain = rng.uniform(*settings.gain, 4)
-        self._play = np.array([rng.uniform(*r) for r in (settings.backlash_mm, settings.backlash_rad) * 2]) / 2
+        self._play = (
+            np.array([rng.uniform(*r) for r in (settings.backlash_mm, settings.backlash_rad) * 2]) / 2
+        )
         self._slack = np.zeros(4)
         self._slip = rng.uniform(*settings.slip)
         whole, self._late = divmod(rng.uniform(*settings.delay_steps), 1)

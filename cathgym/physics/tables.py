@@ -24,7 +24,15 @@ def wall_table(tree: VesselTree) -> Walls:
     step = np.diff(nodes, axis=0, append=nodes[-1:])
     length = np.linalg.norm(step[:, :3], axis=1) + 1e-9
     first, last = np.array([(span.start, span.stop - 2) for span in tree.spans.values()])[tree.branch_of].T
-    columns = [nodes[:, :3], step[:, :3] / length[:, None], length, nodes[:, 3], step[:, 3] / length, first, last]
+    columns = [
+        nodes[:, :3],
+        step[:, :3] / length[:, None],
+        length,
+        nodes[:, 3],
+        step[:, 3] / length,
+        first,
+        last,
+    ]
     # Every overlap is within twice the larger radius, so the wider node of a pair finds it.
     near = KDTree(nodes[:, :3]).query_ball_point(nodes[:, :3], 2 * nodes[:, 3] + 2.5, return_sorted=False)
     a, b = np.repeat(np.arange(n), [len(row) for row in near]), np.concatenate(near)

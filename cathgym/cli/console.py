@@ -1,0 +1,91 @@
+"""What the commands share: options, messages and progress."""
+
+import json
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from typer import Option
+
+PHANTOM = "CathTrack-Phantom-v0"
+
+EnvId = Annotated[str, Option("--env", help="CathTrack-Phantom-v0 or CathTrack-Arch-v0.")]
+Episodes = Annotated[int, Option(min=1, max=1_000_000)]
+Seed = Annotated[int, Option(min=0, max=2**30 - 1)]
+Observation = Annotated[str | None, Option(help="tracked, true or noisy.")]
+Engine = Annotated[str | None, Option(help="pymunk or rod.")]
+Imaging = Annotated[str | None, Option(help="fluoro or camera.")]
+Scenario = Annotated[str | None, Option(help="A scenario file, in place of the environment's anatomy.")]
+Noise = Annotated[str | None, Option(help="fitted, a preset such as g2-segformer-2, or a file.")]
+Segmenter = Annotated[str | None, Option(help="A folder from 'segmenter train'.", show_default="bundled")]
+Set = Annotated[list[str] | None, Option("--set", help="Any other setting of the environment, as NAME=JSON.")]
+Workers = Annotated[int | None, Option(min=1, max=1024, help="Processes.", show_default="all cores")]
+Scheduler = Annotated[
+    str | None, Option(help="The address of a Dask scheduler whose workers share these files.")
+]
+Json = Annotated[bool, Option("--json", help="Print only JSON.")]
+Entry = Annotated[str | None, Option(help="bottom, top, left, right or X,Y.", show_default="inferred")]
+MmPerPx = Annotated[float | None, Option(help="The image's scale.")]
+Preset = Annotated[str, Option(help="default, or paper for the paper's post-processing.")]
+
+
+def group(summary: str) -> typer.Typer:
+    return typer.Typer(
+        help=summary, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False
+    )
+
+
+def say(message: str) -> None:
+    print(message, file=sys.stderr)
+
+
+def env_settings(extra: list[str] | None, **given: Any) -> dict[str, Any]:
+    """The flags that were given, as keyword arguments of an environment."""
+    settings = {name: value for name, value in given.items() if value is not None}
+    for item in extra or []:
+        name, _, value = item.partition("=")
+        try:
+            settings[name] = json.loads(value)
+        except ValueError:
+            raise ValueError(f"--set {item!r} is not NAME=JSON, such as devices=1") from None
+    return {"observation": "noisy"} | settings if "noise" in settings else settings
+
+
+def print_evaluation(summary: dict[str, Any], as_json: bool = False) -> None:
+    if as_json:
+        return print(json.dumps(summary))
+    print(
+        f"{summary['policy']}: {summary['success_rate']:.1%} success in {summary['episodes']} episodes "
+        f"(95% interval {summary['ci_low']:.1%} to {summary['ci_high']:.1%}; {summary['observation']}, "
+        f"{summary['engine']}, {summary['imaging']})"
+    )
+    if "wire_error_mm" in summary and summary["observation"] != "true":
+        catheter = (
+            ""
+            if summary["catheter_error_mm"] is None
+            else f", catheter {summary['catheter_error_mm']:.2f} mm"
+        )
+        print(f"mean tip error: guidewire {summary['wire_error_mm']:.2f} mm{catheter}")
+
+
+@contextmanager
+def progress(label: str) -> Iterator[Callable[[float, float | None], None]]:
+    """Yields a function of the amount done and the total. The bar shows only on a terminal."""
+    from rich.console import Console
+    from rich.progress import Progress
+
+    console = Console(stderr=True)
+    with Progress(
+        console=console, transient=True, disable=not console.is_terminal, refresh_per_second=4
+    ) as bar:
+        task = bar.add_task(label, total=None)
+        yield lambda done, total: bar.update(task, completed=done, total=total)
+
+
+def refuse_existing(path: Path) -> None:
+    """For files that users go on to edit."""
+    if path.exists():
+        raise ValueError(f"{path} exists: remove it, or choose another --out")

@@ -1,0 +1,60 @@
+"""scenario import and show."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from cathgym.cli import console as c
+
+app = c.group("Bring in your own anatomy, and look at scenarios.")
+
+
+@app.command("import")
+def import_(
+    source: Annotated[
+        Path, Argument(metavar="INPUT", help="A folder of .mrk.json, or a .mrk.json, .vtp, .swc or image.")
+    ],
+    out: Annotated[Path, Option(help="The TOML file to write.")],
+    mm_per_px: c.MmPerPx = None,
+    scale: Annotated[float, Option(min=1e-9, max=1e9, help="Millimetres in one unit of the file.")] = 1.0,
+    entry: Annotated[
+        str | None, Option(help="X,Y,Z in mm: the devices enter at the vessel end nearest it.")
+    ] = None,
+) -> None:
+    """Join centrelines into a scenario, with a proposed entry, targets, view and devices."""
+    import numpy as np
+
+    from cathgym.scenarios.centrelines import read_curves
+    from cathgym.scenarios.files import scenario_toml
+    from cathgym.scenarios.proposal import propose_scenario
+    from cathgym.trackers.stored import write_whole
+
+    c.refuse_existing(out)
+    try:
+        near = None if entry is None else np.array([*entry.split(","), 0][:3], float).reshape(3)
+    except ValueError:
+        raise ValueError(f"--entry {entry!r} is not X,Y,Z") from None
+    scenario, notes = propose_scenario(out.stem, read_curves(source, scale, mm_per_px), near)
+    write_whole(out, scenario_toml(scenario))
+    print("\n".join([*notes, f"wrote {out}"]))
+
+
+@app.command()
+def show(
+    scenario: Annotated[str, Argument(metavar="FILE", help="A scenario file, phantom, or arch-N.")],
+    out: Annotated[
+        Path | None, Option(help="A .png, .pdf or .svg.", show_default="the scenario's name, .png")
+    ] = None,
+) -> None:
+    """Draw a scenario."""
+    from cathgym.scenarios import load_scenario
+    from cathgym.scenarios.drawing import draw_scenario
+    from cathgym.trackers.stored import replacing
+
+    loaded, out = load_scenario(scenario), out or Path(f"{Path(scenario).stem}.png")
+    if out.suffix.lower() not in (".png", ".pdf", ".svg"):
+        raise ValueError(f"{out} must end in .png, .pdf or .svg")
+    with replacing(out) as draft:
+        draw_scenario(loaded, draft)
+    print(f"wrote {out}: {len(loaded.tree.branches)} branches, {len(loaded.targets)} target stretches")

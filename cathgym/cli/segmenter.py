@@ -1,0 +1,142 @@
+"""segmenter train, evaluate and label."""
+
+import json
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from cathgym.cli import console as c
+
+app = c.group("Train, score and label for a segmenter.")
+FINE_TUNING = {"steps": 2000, "learning_rate": 1e-3, "validate_every": 200}
+
+
+@app.command()
+def train(
+    data: Annotated[
+        str, Argument(help="synthetic, synthetic-bench, or a folder of labelled frames.")
+    ] = "synthetic",
+    out: Annotated[Path, Option(help="The folder to write. The same command resumes a stopped run.")] = Path(
+        "segmenter"
+    ),
+    arch: Annotated[str, Option(help="compact, unet, unet-transformer, or segformer-b0 to -b5.")] = "compact",
+    classes: Annotated[int | None, Option(min=2, max=3, show_default="as the labels allow")] = None,
+    init: Annotated[str | None, Option(help="A segmenter to fine-tune, such as bundled.")] = None,
+    recipe: Annotated[
+        str | None, Option(help="cathtrack or paper.", show_default="paper for its networks")
+    ] = None,
+    steps: Annotated[int | None, Option(min=1, show_default="20000, or 2000 with --init")] = None,
+    minutes: Annotated[float | None, Option(min=0.01, help="A time budget, in place of --steps.")] = None,
+    learning_rate: Annotated[float | None, Option(min=1e-7, max=1)] = None,
+    batch: Annotated[int | None, Option(min=2, max=1024, show_default="16, or 8 for SegFormer")] = None,
+    crop_px: Annotated[int, Option(max=2048)] = 128,
+    base_channels: Annotated[int, Option(min=8, max=128, help="Of the paper's U-Nets.")] = 16,
+    seed: c.Seed = 0,
+    device: Annotated[str, Option(help="auto, cpu or cuda.")] = "auto",
+) -> None:
+    """Train a segmenter, or fine-tune one."""
+    from cathgym.imaging.synthetic import SYNTHETIC, synthetic_data
+    from cathgym.scenarios.settings import validated
+    from cathgym.trackers.learning.datasets import open_dataset
+    from cathgym.trackers.learning.training import Plan, train_segmenter
+    from cathgym.trackers.manifest import SegmenterManifest, segmenter_folder
+
+    if data in SYNTHETIC:
+        source, labelled = synthetic_data(data), 3
+    else:
+        dataset = open_dataset(Path(data))
+        source, labelled = dataset.as_data(synthetic_data("synthetic") if init else None), dataset.classes
+        for note in dataset.notes:
+            c.say(f"note: {note}")
+    if (classes or 2) > labelled:
+        raise ValueError(f"the labels in {data} do not tell catheter from guidewire: use --classes 2")
+    fields = {"architecture": arch, "classes": classes or labelled, "base_channels": base_channels}
+    if init:
+        fields = SegmenterManifest.read(segmenter_folder(init)).model_dump()
+        if fields["architecture"] == "compact":  # its layers are the same for both class counts
+            fields["classes"] = classes or labelled
+    manifest = validated(SegmenterManifest, fields, "segmenter train")
+    given = {
+        "steps": steps,
+        "minutes": minutes,
+        "learning_rate": learning_rate,
+        "batch": batch,
+        "recipe": recipe,
+    }
+    plan: dict[str, Any] = {
+        "recipe": "cathtrack" if manifest.architecture == "compact" else "paper",
+        "batch": 8 if "segformer" in manifest.architecture else 16,
+        **(FINE_TUNING if init else {}),
+        **{name: value for name, value in given.items() if value is not None},
+    }
+    with c.progress("training") as advance:
+        trained = train_segmenter(
+            source,
+            out,
+            manifest,
+            Plan(**plan, crop_px=crop_px, init=init, seed=seed),
+            device,
+            lambda done, _: advance(done, 1),
+        )
+    print(
+        f"wrote {out}: validation loss {trained.training['validation_loss']} at step {trained.training['steps_done']}"
+    )
+
+
+@app.command()
+def evaluate(
+    segmenter: Annotated[str, Argument(help="bundled, or a folder from 'segmenter train'.")] = "bundled",
+    data: Annotated[str, Option(help="synthetic, or a folder of labelled frames.")] = "synthetic",
+    episodes: Annotated[int, Option(min=1, help="Of synthetic sequences.")] = 20,
+    seed: c.Seed = 0,
+    entry: c.Entry = None,
+    mm_per_px: c.MmPerPx = None,
+    preset: c.Preset = "default",
+    held_out: Annotated[bool, Option("--held-out", help="Only the frames that training holds out.")] = False,
+    as_json: c.Json = False,
+) -> None:
+    """Score masks, tips and speed."""
+    from cathgym.agents.footage import simulated_footage
+    from cathgym.imaging.viewport import DEFAULT_MM_PER_PX
+    from cathgym.trackers.learning.datasets import open_dataset
+    from cathgym.trackers.learning.metrics import score_tracker, stills
+    from cathgym.trackers.tracker import Tracker
+
+    if data == "synthetic":
+        scale = mm_per_px or DEFAULT_MM_PER_PX
+        footage = simulated_footage(range(seed, seed + episodes), mm_per_px=scale)
+        scores = score_tracker(Tracker(None, scale, segmenter, preset=preset), footage, masks_every=10)
+    else:
+        dataset, tracker = open_dataset(Path(data)), Tracker(entry, mm_per_px, segmenter, preset=preset)
+        items = dataset.split()[1].items if held_out else dataset.items
+        scores = score_tracker(tracker, stills((item.load() for item in items), tracker.entry))
+    if as_json:
+        return print(json.dumps(scores))
+    print(", ".join(f"{name} {value}" for name, value in scores.items() if not isinstance(value, dict)))
+    for device, tips in scores.items():
+        if isinstance(tips, dict):
+            print(
+                f"{device}: "
+                + ", ".join(f"{name} {value:g}" for name, value in tips.items() if value is not None)
+            )
+
+
+@app.command()
+def label(
+    source: Annotated[str, Argument(metavar="INPUT", help="A video, folder or DICOM file.")],
+    out: Annotated[Path, Option(help="A new folder, to open in labelme.")],
+    count: Annotated[int, Option(min=1, max=2000, help="How many frames to pick.")] = 50,
+    entry: c.Entry = None,
+    mm_per_px: c.MmPerPx = None,
+    segmenter: c.Segmenter = None,
+) -> None:
+    """Pick uncertain and varied frames, and pre-fill their labels."""
+    from cathgym.trackers.learning.labelling import write_labels
+    from cathgym.trackers.sources import Source
+    from cathgym.trackers.tracker import Tracker
+
+    written = write_labels(Source(source), Tracker(entry, mm_per_px, segmenter or "bundled"), out, count)
+    print(
+        f"wrote {len(written)} model-labelled frames to {out}: correct them in labelme, then run 'segmenter train'"
+    )

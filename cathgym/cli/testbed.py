@@ -1,0 +1,184 @@
+"""testbed board, calibrate, check, run and virtual."""
+
+import signal
+import time
+from contextlib import ExitStack, closing
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Annotated, Any
+
+from typer import Argument, Exit, Option
+
+from cathgym.cli import console as c
+
+app = c.group("Run a policy on a camera and a robot.")
+SquareMm = Annotated[float, Option(min=1, max=200, help="The side of the board's squares, as printed.")]
+Squares = Annotated[tuple[int, int], Option(min=4, max=20, help="The board's squares, across and down.")]
+Config = Annotated[Path | None, Option(help="The testbed's TOML file.")]
+Virtual = Annotated[bool, Option("--virtual", help="Start the virtual testbed, and use that.")]
+
+
+def _testbed(
+    stack: ExitStack, config: Path | None, virtual: bool, folder: Path | None = None, devices: int = 2
+) -> tuple[str, Any]:
+    """The testbed's file, and the virtual testbed if that is the one."""
+    from cathgym.testbed.virtual import VirtualTestbed
+
+    if virtual == (config is not None):
+        raise ValueError("give either --config FILE or --virtual")
+    previous = signal.signal(signal.SIGTERM, signal.default_int_handler)  # stop the robot as Ctrl-C does
+    stack.callback(signal.signal, signal.SIGTERM, previous)
+    if config:
+        return str(config), None
+    rig = stack.enter_context(
+        closing(VirtualTestbed(folder or Path(stack.enter_context(TemporaryDirectory())), devices))
+    )
+    return str(rig.config), rig
+
+
+@app.command()
+def board(out: Path = Path("board.png"), square_mm: SquareMm = 20, squares: Squares = (10, 10)) -> None:
+    """Write a ChArUco board to print at 100%."""
+    from PIL import Image
+
+    from cathgym.testbed.calibrating import Board
+
+    c.refuse_existing(out)
+    Image.fromarray(Board(square_mm, squares).picture(240)).save(out, dpi=(240 * 25.4 / square_mm,) * 2)
+    print(f"wrote {out}: print it, then measure a square and pass that as --square-mm")
+
+
+@app.command()
+def calibrate(
+    source: Annotated[str, Argument(metavar="INPUT", help="A picture of the phantom, or its camera.")],
+    points: Annotated[Path, Option(help="A CSV of landmarks: x_px, y_px, and the scenario's x_mm, y_mm.")],
+    out: Annotated[Path, Option(help="The TOML file to write; a picture goes beside it.")] = Path(
+        "calibration.toml"
+    ),
+    board: Annotated[str | None, Option(help="A picture of the board lying in the phantom's plane.")] = None,
+    square_mm: SquareMm = 20,
+    squares: Squares = (10, 10),
+    scenario: Annotated[str, Option(help="The scenario whose walls are drawn on the picture.")] = "phantom",
+) -> None:
+    """Map the camera's pixels to the scenario's millimetres."""
+    import numpy as np
+    from PIL import Image
+
+    from cathgym.scenarios import load_scenario
+    from cathgym.tables import read_table
+    from cathgym.testbed import calibrating
+    from cathgym.trackers.sources import first_image
+    from cathgym.trackers.stored import write_whole
+
+    picture, names = out.with_name(f"{out.stem}-overlay.png"), ("x_px", "y_px", "x_mm", "y_mm")
+    c.refuse_existing(out)
+    table = np.array([[row.number(name) for name in names] for row in read_table(points, names)])
+    frame, pattern = first_image(source), calibrating.Board(square_mm, squares)
+    calibration = calibrating.calibrate(
+        frame, table[:, :2], table[:, 2:], first_image(board) if board else None, pattern
+    )
+    overlay = calibrating.draw_registration(frame, calibration, load_scenario(scenario), table[:, :2])
+    write_whole(out, calibration.toml())
+    Image.fromarray(overlay).save(picture)
+    exact = " (this many points always fit exactly)" if not board and len(table) in (2, 4) else ""
+    print(
+        f"scale {calibration.mm_per_px(table[:, :2].mean(axis=0)):.4f} mm/px, residual {calibration.residual_mm:.2f} mm{exact}"
+    )
+    print(f"wrote {out}; check in {picture} that the walls lie on the phantom's")
+
+
+@app.command()
+def check(
+    config: Config = None,
+    virtual: Virtual = False,
+    move: Annotated[
+        bool, Option("--move", help="Also move each axis, by 8 mm or just over a turn, and back.")
+    ] = False,
+    out: Annotated[Path | None, Option(help="A TOML file to write, for 'train --testbed'.")] = None,
+) -> None:
+    """Measure the camera, the tracking and, with --move, each axis and the latency."""
+    import tomlkit
+
+    from cathgym.testbed.checking import check_testbed
+    from cathgym.testbed.supervisor import make_testbed
+    from cathgym.trackers.stored import write_whole
+
+    if out:
+        c.refuse_existing(out)
+    with ExitStack() as stack:
+        env = stack.enter_context(closing(make_testbed(config=_testbed(stack, config, virtual)[0])))
+        findings = check_testbed(env, move)
+    text = tomlkit.dumps(findings.model_dump(exclude_none=True))
+    print(text, end="")
+    for axis in findings.axes:
+        if abs(axis.gain - 1) > 0.25:
+            c.say(
+                f"note: the {axis.name} has a gain of {axis.gain:g}: divide its entry in robot.scales by that"
+            )
+    if out:
+        write_whole(out, text)
+
+
+@app.command()
+def run(
+    policy: Annotated[str, Argument(help="A run folder, or bundled for the phantom's policy.")],
+    config: Config = None,
+    virtual: Virtual = False,
+    episodes: c.Episodes = 1,
+    seed: c.Seed = 0,
+    target: Annotated[
+        tuple[str, float] | None, Option(help="A branch, and mm along it.", show_default="drawn")
+    ] = None,
+    home: Annotated[bool, Option("--home", help="Pull the devices back between episodes.")] = False,
+    out: Annotated[Path, Option(help="With --virtual: the folder for its files and recordings.")] = Path(
+        "runs/virtual"
+    ),
+    view: Annotated[
+        bool, Option("--view", help="Serve the overlay live, for a browser on this machine.")
+    ] = False,
+    as_json: c.Json = False,
+) -> None:
+    """Drive the robot with a policy. Every episode is recorded."""
+    from cathgym.agents.policies import load_policy
+    from cathgym.agents.trials import run_trials
+    from cathgym.trackers.live_view import LiveView
+
+    agent = load_policy(policy)
+    if episodes > 1 and not (home or virtual):
+        raise ValueError("between episodes the robot must pull the devices back: allow that with --home")
+    with ExitStack() as stack:
+        path, rig = _testbed(stack, config, virtual, out, agent.env_settings.get("devices", 2))
+        live_view = stack.enter_context(closing(LiveView())) if view else None
+        if live_view:
+            c.say(f"live view: {live_view.url}")
+        summary = run_trials(
+            agent,
+            path,
+            range(seed, seed + episodes),
+            rig,
+            target,
+            home,
+            live_view.show if live_view else None,
+        )
+    c.print_evaluation(summary | {"policy": policy}, as_json)
+    if not as_json:
+        print(
+            f"success was judged by {'the virtual truth' if virtual else 'the tracker'}; recorded in {Path(summary['recordings'][0]).parent}"
+        )
+    for stop in summary["stops"]:
+        c.say(f"stopped: {stop['reason']}")
+    if summary["stops"] and not virtual:
+        raise Exit(3)
+
+
+@app.command()
+def virtual(
+    out: Annotated[Path, Option(help="The folder for its files.")] = Path("runs/virtual"), seed: c.Seed = 0
+) -> None:
+    """Play a camera and a Grbl robot in real time, until Ctrl-C."""
+    with ExitStack() as stack:
+        config, rig = _testbed(stack, None, True, out)
+        rig.place(seed)
+        print(f"running: use --config {config}", flush=True)
+        while True:
+            time.sleep(1)

@@ -1,0 +1,93 @@
+"""track."""
+
+from contextlib import ExitStack, closing
+from itertools import chain, islice
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from cathgym.cli import console as c
+
+
+def track(
+    source: Annotated[
+        str, Argument(metavar="INPUT", help="A video, image, folder, DICOM file, camera number or URL.")
+    ],
+    out: Annotated[Path, Option(help="The CSV file to write.")] = Path("tips.csv"),
+    entry: c.Entry = None,
+    mm_per_px: c.MmPerPx = None,
+    overlay: Annotated[
+        Path | None, Option(help="A .mp4, .avi, .mkv, .gif or .png of the tips on the frames.")
+    ] = None,
+    segmenter: c.Segmenter = None,
+    preset: c.Preset = "default",
+    reference: Annotated[Path | None, Option(help="A frame of the fixed rig with no device in it.")] = None,
+    fps: Annotated[float | None, Option(help="The rate of a folder of images.")] = None,
+    frames: Annotated[int | None, Option(min=1, help="Stop after this many.")] = None,
+    view: Annotated[
+        bool, Option("--view", help="Serve the overlay live, for a browser on this machine.")
+    ] = False,
+    d_merge: Annotated[float, Option(min=0, help="Paper preset: px between components that merge.")] = 10,
+    a_min: Annotated[float, Option(min=0, help="Paper preset: a component's least area.")] = 10,
+    d_max: Annotated[float, Option(min=0, help="Paper preset: px from the tip to a kept component.")] = 30,
+) -> None:
+    """Track the guidewire's and catheter's tips in footage."""
+    from cathgym.trackers import outputs
+    from cathgym.trackers.live_view import LiveView
+    from cathgym.trackers.overlay import draw_overlay
+    from cathgym.trackers.paper import PaperThresholds
+    from cathgym.trackers.pipeline import Pipeline
+    from cathgym.trackers.sources import Source, first_image
+    from cathgym.trackers.tracker import Tracker
+
+    named = [path.resolve() for path in (Path(source), reference, out, overlay) if path]
+    if any(path and named.count(path.resolve()) > 1 for path in (out, overlay)):
+        raise ValueError("--out and --overlay must differ from each other and from the input files")
+    if overlay:
+        outputs.check_movie_name(overlay)
+    footage = Source(source, fps)
+    scale = footage.mm_per_px if mm_per_px is None else (mm_per_px, mm_per_px)
+    tracker = Tracker(
+        entry,
+        scale and sum(scale) / 2,
+        segmenter or "bundled",
+        preset=preset,
+        reference=first_image(reference) if reference else None,
+        thresholds=PaperThresholds(d_merge, a_min, d_max),
+    )
+    pipeline, found, count = Pipeline(islice(footage, frames), tracker, footage.live), [0, 0], 0
+    with ExitStack() as stack:
+        results = stack.enter_context(closing(iter(pipeline)))  # type: ignore[type-var]
+        first = next(results)  # nothing is written until the input has given a result
+        file = stack.enter_context(outputs.growing(out)).open("w", buffering=1, encoding="utf-8", newline="")
+        table = outputs.TipsTable(stack.enter_context(file), scale)
+        movie = overlay and stack.enter_context(
+            closing(outputs.Movie(stack.enter_context(outputs.growing(overlay))))
+        )
+        live_view = stack.enter_context(closing(LiveView())) if view else None
+        if live_view:
+            c.say(f"live view: {live_view.url}")
+        advance = stack.enter_context(c.progress("tracking"))
+        try:
+            for frame, result in chain([first], results):
+                table.add(frame, result)
+                count, found = count + 1, found + result.found
+                advance(count, frames or footage.count)
+                if movie or live_view:
+                    image = draw_overlay(frame.image, result.points_px, result.found)
+                    if movie:
+                        movie.add(image, frame.time_s)
+                    if live_view:
+                        live_view.show(image)
+        except KeyboardInterrupt:
+            if not footage.live:  # for a camera, Ctrl-C is the normal end
+                c.say(f"stopped: {count} frames are in {file.name}")
+                raise
+    for note in footage.notes:
+        c.say(f"note: {note}")
+    print(f"wrote {out}: {count} frames, guidewire found in {found[0]}, catheter in {found[1]}")
+    stages = ", ".join(
+        f"{name} {ms['mean']:.1f} ({ms['p95']:.1f})" for name, ms in pipeline.latency_ms().items()
+    )
+    print(f"latency in ms, mean (95th percentile): {stages}")

@@ -1,0 +1,1 @@
+"""A camera and a robot behind the same observation as the simulator."""

@@ -1,0 +1,234 @@
+"""Labelled folders: images with masks (CathAction among them), Guide3D, and labelme."""
+
+import json
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import lru_cache, partial
+from pathlib import Path
+from typing import Any
+
+import cv2
+import numpy as np
+from natsort import natsorted
+from PIL import Image
+
+from cathgym.trackers.learning.outlines import points_of_mask, sample_from_lines
+from cathgym.trackers.pictures import check_frame, to_grey, viewings
+from cathgym.trackers.samples import CATHETER, GUIDEWIRE, UNSPECIFIED, Data, Sample
+from cathgym.trackers.sources import IMAGE_SUFFIXES, list_images, read_images
+
+IMAGE_FOLDERS, MASK_FOLDERS = ("images", "image", "img", "imgs"), ("masks", "mask", "labels")
+LABELS = {"guidewire": GUIDEWIRE, "wire": GUIDEWIRE, "catheter": CATHETER}
+HELD_OUT = 0.2
+SURVEYED = 100  # masks read to learn what their values mean
+
+
+@dataclass(frozen=True)
+class Item:
+    load: Callable[[], Sample]
+    video: str
+    held_out: bool = False  # by the data set's own layout
+
+
+class Samples(Sequence[Sample]):
+    """Items read on use, at the size that the tracker would see them."""
+
+    def __init__(self, items: list[Item]) -> None:
+        self.items = items
+        self._read = lru_cache(maxsize=128)(lambda index: _at_working_size(items[index].load()))
+
+    def __len__(self) -> int:
+        return len(self.items)
+
+    def __getitem__(self, index: Any) -> Any:
+        return self._read(index)
+
+
+@dataclass(frozen=True)
+class Dataset:
+    name: str
+    items: list[Item]
+    classes: int
+    notes: list[str]
+
+    def split(self) -> tuple[Samples, Samples]:
+        """Training and validation. Neighbouring frames are near copies, so whole videos are held out."""
+        if len(self.items) < 2:
+            raise ValueError(f"{self.name} has one labelled frame; training needs at least two")
+        held = [item.held_out for item in self.items]
+        if all(held) or not any(held):
+            videos = sorted({item.video for item in self.items})
+            last = set(videos[-max(round(HELD_OUT * len(videos)), 1) :])
+            cut = len(held) - max(round(HELD_OUT * len(held)), 1)
+            held = [item.video in last if len(videos) > 1 else i >= cut for i, item in enumerate(self.items)]
+        training, validation = (
+            [i for i, h in zip(self.items, held, strict=True) if h == side] for side in (False, True)
+        )
+        return Samples(training), Samples(validation)
+
+    def as_data(self, rehearsal: Data | None = None) -> Data:
+        """With `rehearsal`, a quarter of the pictures come from it, so that fine-tuning forgets less."""
+        training, validation = self.split()
+
+        def draw(number: int) -> Sample:
+            rng = np.random.default_rng(number)
+            return (
+                rehearsal.draw(number)
+                if rehearsal and rng.random() < 0.25
+                else training[int(rng.integers(len(training)))]
+            )
+
+        return Data(self.name, draw, validation)
+
+
+def open_dataset(root: Path) -> Dataset:
+    if not root.is_dir():
+        raise ValueError(f"{root} is not a folder of labelled frames")
+    if (root / "raw.json").is_file():
+        return Dataset(root.name, _guide3d(root), 2, [])
+    folders = natsorted([root, *(path for path in root.rglob("*/") if path.is_dir())])
+    if pairs := [
+        pair for folder in folders if folder.name.lower() in MASK_FOLDERS for pair in _pairs(folder)
+    ]:
+        return _masked(root, pairs)
+    files = [
+        path
+        for path in natsorted(root.rglob("*.json"))
+        if path.name[0] != "." and b'"shapes"' in path.read_bytes()
+    ]
+    if not files:
+        raise ValueError(f"{root} has no images/ with masks/, no labelme files and no Guide3D raw.json")
+    return Dataset(root.name, [Item(_labelme(path), _video_of(path)) for path in files], 3, [])
+
+
+def _grey(path: Path) -> np.ndarray:
+    return to_grey(check_frame(read_images(path)[0]))
+
+
+def _video_of(path: Path) -> str:
+    """Frames of one video differ only in their last number."""
+    return str(path.parent / re.sub(r"\d+(\D*)$", r"\1", path.stem))
+
+
+def _at_working_size(sample: Sample) -> Sample:
+    zoom = viewings(sample.image, None)[0].zoom
+    if zoom == 1:
+        return sample
+    shrink = partial(cv2.resize, dsize=None, fx=zoom, fy=zoom, interpolation=cv2.INTER_AREA)
+    coverage = shrink(np.where(sample.mask, 255, 0).astype(np.uint8))
+    mask = shrink(cv2.dilate(sample.mask, None), interpolation=cv2.INTER_NEAREST) * (coverage > 63)
+    return Sample(shrink(sample.image), mask, (sample.tips_px + 0.5) * zoom - 0.5, coverage)
+
+
+def _pairs(folder: Path) -> list[tuple[Path, Path]]:
+    files = (path for path in folder.iterdir() if path.suffix.lower() in (*IMAGE_SUFFIXES, ".npy"))
+    masks = {path.stem.lower().removesuffix("_mask"): path for path in files}
+    beside = [
+        path for path in folder.parent.iterdir() if path.is_dir() and path.name.lower() in IMAGE_FOLDERS
+    ]
+    images = [image for path in beside for image in list_images(path)]
+    if missing := [image for image in images if image.stem.lower() not in masks]:
+        raise ValueError(f"{missing[0]} has no mask in {folder}: add one, or move the image away")
+    return [(image, masks[image.stem.lower()]) for image in images]
+
+
+def _read_mask(path: Path) -> np.ndarray:
+    try:
+        # Pillow keeps a palette image's indices, where OpenCV would give its colours.
+        mask = np.load(path) if path.suffix.lower() == ".npy" else np.array(Image.open(path))
+    except (OSError, ValueError, EOFError):
+        raise ValueError(f"{path} is not a readable mask") from None
+    if mask.ndim == 3:
+        if (mask[..., :3] != mask[..., :1]).any():
+            raise ValueError(
+                f"{path} is in colour: save masks as grey, with 1 for catheter and 2 for guidewire"
+            )
+        mask = mask[..., 0]
+    return mask
+
+
+def _masked(root: Path, pairs: list[tuple[Path, Path]]) -> Dataset:
+    values: set[float] = set()
+    area, outline = np.zeros(3), np.zeros(3)
+    for _, path in pairs[:: max(len(pairs) // SURVEYED, 1)]:
+        mask = _read_mask(path)
+        values.update(np.unique(mask).tolist())
+        for label in (1, 2):
+            pixels = (mask == label).view(np.uint8)
+            area[label] += pixels.sum()
+            outline[label] += (cv2.dilate(pixels, None) - pixels).sum()
+    classes = 3 if max(values) == 2 else 2
+    if classes == 2 and 2 < len(values) < 8:
+        raise ValueError(
+            f"the masks in {root} hold {sorted(values)}: use 1 for catheter and 2 for guidewire, or one value"
+        )
+    swapped = classes == 3 and 0 < area[1] * outline[2] < area[2] * outline[1]
+
+    def load(image_path: Path, mask_path: Path) -> Sample:
+        image, mask = _grey(image_path), _read_mask(mask_path)
+        if mask.shape != image.shape or (classes == 3 and mask.max() > 2):
+            raise ValueError(
+                f"{mask_path} differs from its image in size, or from the other masks in its values"
+            )
+        if classes == 2:
+            mask = UNSPECIFIED * (mask > mask.max() / 2)
+        mask = (np.array([0, 2, 1])[mask.astype(int)] if swapped else mask).astype(np.uint8)
+        return Sample(image, mask, points_of_mask(mask)[:, 0])
+
+    def held_out(path: Path) -> bool:
+        return any(
+            re.search(r"(^|[_-])(test|val)", part.lower()) for part in path.relative_to(root).parts[:-1]
+        )
+
+    items = [Item(partial(load, image, mask), _video_of(image), held_out(image)) for image, mask in pairs]
+    return Dataset(
+        root.name, items, classes, ["class 2 is the thicker, so it is read as the catheter"] * bool(swapped)
+    )
+
+
+def _guide3d(root: Path) -> list[Item]:
+    def load(path: Path, line: np.ndarray) -> Sample:
+        image = _grey(path)
+        # The format does not say which end is the tip: take the one farther from the frame's edge.
+        inset = np.minimum(line[[0, -1]], image.shape[::-1] - line[[0, -1]]).min(axis=1)
+        return sample_from_lines(image, {UNSPECIFIED: line[::-1] if inset[0] > inset[1] else line})
+
+    try:
+        return [
+            Item(
+                partial(load, root / view["image"], np.array(view["points"], float).reshape(-1, 2)),
+                f"{video:06d}",
+            )
+            for video, record in enumerate(json.loads((root / "raw.json").read_bytes()))
+            for frame in record["frames"]
+            for view in (frame["camera1"], frame["camera2"])
+            if len(view["points"]) > 1
+        ]
+    except (ValueError, KeyError, TypeError) as error:
+        raise ValueError(f"{root / 'raw.json'} is not in Guide3D's layout: {error!r}") from None
+
+
+def _labelme(path: Path) -> Callable[[], Sample]:
+    lines: dict[int, np.ndarray] = {}
+    try:
+        document = json.loads(path.read_bytes())
+        image = path.parent / document["imagePath"].replace("\\", "/")
+        for shape in document["shapes"]:
+            label, points = (
+                LABELS.get(shape["label"].strip().lower()),
+                np.array(shape["points"], float).reshape(-1, 2),
+            )
+            if (
+                label is None
+                or label in lines
+                or shape["shape_type"] not in ("linestrip", "line")
+                or len(points) < 2
+            ):
+                raise ValueError(f"a {shape['shape_type']} named {shape['label']!r}")
+            lines[label] = points - 0.5  # labelme's origin is the pixel's corner
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
+        raise ValueError(
+            f"{path} needs at most one linestrip each for guidewire and catheter, not {error}"
+        ) from None
+    return lambda: sample_from_lines(_grey(image), lines)

@@ -1,0 +1,92 @@
+"""Choosing the frames worth labelling, and pre-filling their labels for labelme."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import cv2
+import numpy as np
+
+from cathgym.trackers.overlay import displayable
+from cathgym.trackers.pictures import check_frame, to_grey
+from cathgym.trackers.sources import Source
+from cathgym.trackers.tracker import Tracker
+
+CANDIDATES = 2000  # a long video is thinned to about this many
+
+
+def choose_frames(source: Source, tracker: Tracker, count: int) -> list[int]:
+    """Each pick is the frame most unlike those before it, weighted by the tracker's doubt."""
+    candidates, every = [], 1
+    for frame in source:
+        result = tracker.update(frame.image)
+        if frame.index % every == 0:
+            thumbnail = cv2.resize(to_grey(check_frame(frame.image)), (24, 24), interpolation=cv2.INTER_AREA)
+            doubt = 1 - result.confidence[int(result.sheathed)]
+            tips = np.nan_to_num(result.points_px[:, 0]).ravel() / max(frame.image.shape)
+            candidates.append((frame.index, doubt, np.append(thumbnail / (thumbnail.mean() + 1e-9), tips)))
+        if len(candidates) > CANDIDATES:
+            candidates, every = candidates[::2], 2 * every
+    indices, doubts, looks = map(np.array, zip(*candidates, strict=True))
+    apart, chosen = np.full(len(indices), 1e6), []
+    for _ in range(min(count, len(indices))):
+        pick = int(np.argmax(apart * (0.25 + doubts)))
+        chosen.append(int(indices[pick]))
+        unlike = np.linalg.norm(looks - looks[pick], axis=1) + 0.1 * np.abs(indices - indices[pick]) / (
+            indices[-1] + 1
+        )
+        apart = np.minimum(apart, unlike)
+    return sorted(chosen)
+
+
+def _shapes(tracker: Tracker, image: np.ndarray) -> list[dict[str, Any]]:
+    tracker.reset()
+    result, path = tracker.update(image), tracker.path_px
+    if path is None:
+        return []
+    lines = {"catheter" if result.sheathed else "guidewire": path}
+    if result.found[1] and not result.sheathed:
+        tip = result.points_px[1, 0]
+        at = max(int(np.linalg.norm(path - tip, axis=1).argmin()), 1)
+        lines = {
+            "catheter": np.vstack([path[:at], tip]),
+            "guidewire": np.vstack([tip, path[min(at + 1, len(path) - 1) :]]),
+        }
+    return [
+        {
+            "label": label,
+            "points": (cv2.approxPolyDP(line.astype(np.float32), 0.6, False)[:, 0].astype(float) + 0.5)
+            .round(2)
+            .tolist(),
+            "group_id": None,
+            "description": "model-labelled",
+            "shape_type": "linestrip",
+            "flags": {},
+        }
+        for label, line in lines.items()
+    ]
+
+
+def write_labels(source: Source, tracker: Tracker, out: Path, count: int) -> list[Path]:
+    """A PNG and a labelme file for each chosen frame."""
+    if source.live:
+        raise ValueError(f"{source.name} is live: record it first, then label the recording")
+    if out.exists() and any(out.iterdir()):
+        raise ValueError(f"{out} is not empty, and may hold corrected labels: choose another --out")
+    chosen, written = set(choose_frames(source, tracker, count)), []
+    out.mkdir(parents=True, exist_ok=True)
+    for frame in source:
+        if frame.index in chosen:
+            image = displayable(check_frame(frame.image))
+            path = out / f"{Path(source.name).stem.lstrip('.')}_{frame.index:06d}.png"
+            path.write_bytes(cv2.imencode(".png", image[..., ::-1])[1].tobytes())
+            document = {
+                "version": "5.5.0",
+                "flags": {},
+                "shapes": _shapes(tracker, frame.image),
+                "imagePath": path.name,
+            }
+            document |= {"imageData": None, "imageHeight": image.shape[0], "imageWidth": image.shape[1]}
+            path.with_suffix(".json").write_text(json.dumps(document, indent=1), encoding="utf-8")
+            written.append(path)
+    return written
