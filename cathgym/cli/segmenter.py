@@ -9,7 +9,7 @@ from typer import Argument, Option
 from cathgym.cli import console as c
 
 app = c.group("Train, score and label for a segmenter.")
-FINE_TUNING = {"steps": 2000, "learning_rate": 1e-3, "validate_every": 200}
+FINE_TUNING = {"steps": 2000, "learning_rate": 1e-3}
 
 
 @app.command()

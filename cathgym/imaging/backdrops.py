@@ -27,7 +27,7 @@ def _crossing_tubes(chance: Chance, per_tile: float) -> Lumen:
 def fluoro(chance: Chance, lumen: Lumen) -> Backdrop:
     density = chance.log((0.02, 0.08), (0.02, 0.3)) * chance.field(chance.log((90, 200), (50, 200)))
     hidden, clarity = chance.blank(), chance.blank() + 1
-    patient = chance.of(0, 0.45)
+    patient = chance.of(0, 0.55)
     if not patient:
         for tubes in (lumen, _crossing_tubes(chance, 0.8 if chance.wide else 0.15)):
             if tubes.tubes:

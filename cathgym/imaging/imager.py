@@ -90,7 +90,8 @@ class Imager:
         shade = np.ones(self.shape, np.float32)
         exposures = [(shaft, 1.0)]
         if before is not None:
-            exposures = [(shaft, 0.6 - self._ghost), (_between(shaft, before, self._lag), 0.4)]
+            # A frame's moment is the middle of its exposure.
+            exposures = [(_between(shaft, before, way * self._lag), (1 - self._ghost) / 2) for way in (-0.5, 0.5)]
             exposures += [(before, self._ghost)] * (self._ghost > 0)
         extent = np.vstack([exposed.points_px[:, :2] for exposed, _ in exposures])
         reach = self._finishes[1].radius + 3 * self._halo_px + 4
@@ -149,11 +150,12 @@ class Imager:
 
 
 def _between(shaft: Shaft, before: Shaft, share: float) -> Shaft:
-    """The shaft a little earlier: shorter or longer, and swung toward where it was."""
+    """The shaft a little earlier, or with a negative share later: shorter or longer, and swung aside."""
     points = shaft.points_px.copy()
-    n = min(len(points), len(before.points_px))
+    n = min(len(points), len(before.points_px)) - 1  # the last points are the tips, at different lengths
     shift = share * (before.points_px[:n] - points[:n])
     points[:n] += shift
     points[n:] += shift[-1]
     wire, catheter = (a + share * (b - a) for a, b in zip(shaft.lengths_px, before.lengths_px, strict=True))
-    return Shaft(points, (wire, catheter))
+    onward = points[-1] - points[-2]
+    return Shaft(np.vstack([points, points[-1] + 8 * onward / (np.linalg.norm(onward) + 1e-9)]), (wire, catheter))

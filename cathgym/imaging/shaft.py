@@ -78,7 +78,7 @@ def choose_finishes(
     if wire < 0.08:
         sleeve *= chance.log((0.8, 2.2))
     roundness = 1.0 if xray else chance.linear((0, 0.6))
-    uneven = chance.linear((0, 0.03), (0, 0.12 if xray else 0.4))
+    uneven = chance.linear((0, 0.03), (0, 0.08 if xray else 0.4))
     ripple = np.exp(uneven * chance.wave(128, chance.log((2, 12)))) if chance.wide else None
     guidewire = Finish(
         wire_radius,

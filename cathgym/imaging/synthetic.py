@@ -24,7 +24,7 @@ def synthetic_data(name: str) -> Data:
 def synthetic_sample(seed: int, size: int = 160, wide: bool = True) -> Sample:
     """One labelled picture; a seed always gives the same one. Without `wide` it looks as the simulator does."""
     rng = np.random.default_rng(seed)
-    chance = Chance(rng, (size, size), wide=rng.random() < 0.85 and wide)
+    chance = Chance(rng, (size, size), wide=rng.random() < 0.72 and wide)
     kind = str(
         rng.choice(["fluoro", "camera", "drawing"], p=[0.62, 0.32, 0.06] if chance.wide else [0.5, 0.5, 0])
     )
@@ -37,8 +37,8 @@ def synthetic_sample(seed: int, size: int = 160, wide: bool = True) -> Sample:
     if chance.of(0.05, 0.12):
         shaft = Shaft(shaft.points_px, (0.0, 0.0))
     elif chance.of(0.8, 0.4):
-        sway = np.linspace(0, 1, len(shaft.points_px))[:, None] ** 2 * rng.normal(0, 4, 3)
-        wire, catheter = (n and n + chance.linear((-12, 6), (-7, 4)) for n in shaft.lengths_px)
+        sway = np.linspace(0, 1, len(shaft.points_px))[:, None] ** 2 * rng.normal(0, chance.log((2, 14), (1, 6)), 3)
+        wire, catheter = (n and n + chance.linear((-12, 12), (-7, 7)) for n in shaft.lengths_px)
         before = Shaft(shaft.points_px + sway, (wire, catheter))
     frame = imager.render(shaft, before)
     grey = cv2.cvtColor(frame, cv2.COLOR_RGB2GRAY) if frame.shape[2] == 3 else frame[..., 0]
@@ -82,11 +82,14 @@ def _vessels(chance: Chance, shaft: Shaft, device_radius: float) -> list[np.ndar
     """A vessel that the shaft runs in, now and then against its wall, and a few branches."""
     radius = max(chance.log((9, 35), (6, 50)), 2.5 * device_radius)
     line = shaft.points_px[::2, :2]
-    line = np.vstack([line, line[-1] + (line[-1] - line[-4]) / 3 * np.arange(1, 30)[:, None]])
+    tip, side = len(line), chance.sign()
+    onward = complex(*(line[-1] - line[-4]) / 3) * np.exp(1j * side * chance.linear((0, 1.2)))
+    line = np.vstack([line, line[-1] + np.outer(np.arange(1, 30), (onward.real, onward.imag))])
     line = cv2.blur(line, (1, 5), borderType=cv2.BORDER_REPLICATE)
     along = np.gradient(line, axis=0)
     normal = along[:, ::-1] * (1, -1) / (np.hypot(*along.T)[:, None] + 1e-6)
-    offset = np.tanh(1.6 * chance.wave(len(line), 35)) * (radius - 0.7 * device_radius)
+    pressed = -4 * side * chance.of(0.6) * np.exp(-(((np.arange(len(line)) - tip) / 8) ** 2))  # the tip on the wall
+    offset = np.tanh(1.6 * chance.wave(len(line), 35) + pressed) * (radius - 0.7 * device_radius)
     line = cv2.blur(line + normal * offset[:, None], (1, 7), borderType=cv2.BORDER_REPLICATE)
     tubes = [np.column_stack([line, np.full(len(line), radius)])]
     for _ in range(chance.rng.integers(3)):

@@ -29,7 +29,7 @@ def compact_loss(logits: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
         8 * entropy(is_device, device, weight)
         + 0.5 * _dice_loss(is_device.sigmoid(), device)
         + 4 * entropy(is_catheter, catheter, known * weight)
-        + 150 * entropy(is_tip, tips)
+        + 300 * entropy(is_tip, tips)
     )
 
 

@@ -32,7 +32,6 @@ class Plan:
     learning_rate: float | None = None
     batch: int = 16
     crop_px: int = 128
-    validate_every: int = 500
     init: str | None = None  # a segmenter to fine-tune
     seed: int = 0
 
@@ -114,6 +113,7 @@ def train_segmenter(
         make_batch([data.validation[i] for i in row], plan.crop_px, features, rng, False) for row in picks
     ]
     rng = np.random.default_rng([plan.seed, int(state["step"])])
+    validate_every = 250 if plan.minutes else min(max(plan.steps // 10, 20), 500)
     distort = plan.recipe == "paper" or not data.varied
     started, validation = time.monotonic() - state["seconds"], state["best"]
     done = state["seconds"] / 60 / plan.minutes if plan.minutes else state["step"] / plan.steps
@@ -122,7 +122,7 @@ def train_segmenter(
         optimiser.step(loss_of(make_batch(samples, plan.crop_px, features, rng, distort)), min(done, 1))
         state.update(step=state["step"] + 1, seconds=time.monotonic() - started)
         done = state["seconds"] / 60 / plan.minutes if plan.minutes else state["step"] / plan.steps
-        if done >= 1 or state["step"] % plan.validate_every == 0:
+        if done >= 1 or state["step"] % validate_every == 0:
             network.eval()
             with torch.no_grad():
                 validation = float(np.mean([loss_of(batch).item() for batch in checks]))
