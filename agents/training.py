@@ -22,7 +22,6 @@ from cathgym.trackers.stored import MANIFEST, replacing
 CHECKPOINT, PROGRESS = "checkpoint.pt", "progress.csv"
 CHECKPOINT_EVERY_S = 15.0
 HIDDEN = [128, 128]
-TUNE: dict = {}
 
 
 def _build(run: Run, env: ShardedVecEnv) -> PPO | SAC:
@@ -41,7 +40,7 @@ def _build(run: Run, env: ShardedVecEnv) -> PPO | SAC:
             policy_kwargs=policy,
             **shared,
         )
-    peak = 2e-4 if run.init else TUNE.get("lr", 1e-3)
+    peak = 2e-4 if run.init else 1e-3
     rollout = int(np.clip(run.total_steps // env.num_envs, 2, 128))
     return PPO(
         "MlpPolicy",
@@ -49,9 +48,9 @@ def _build(run: Run, env: ShardedVecEnv) -> PPO | SAC:
         lambda left: peak * max(left, 0.02),
         rollout,
         batch_size=max(rollout * env.num_envs // 8, 2),
-        n_epochs=TUNE.get("epochs", 5),
+        n_epochs=5,
         gae_lambda=0.9,
-        ent_coef=TUNE.get("ent", 0.003),
+        ent_coef=0.003,
         policy_kwargs=policy | {"log_std_init": -0.4, "optimizer_kwargs": {"eps": 1e-5, "fused": True}},
         **shared,
     )

@@ -16,14 +16,19 @@ class History:
 
     def __init__(self) -> None:
         self.tips = np.full((2, 2), np.nan)  # in the last frame
-        self.start = np.zeros(2)
-        self.since_look = 0
+        self.start = np.zeros(2)  # of the shaft
+        self.headings = np.zeros((2, 2))  # up the shaft from each tip
+        self._since_look = 0
         self._velocity = np.zeros((2, 2))
         self._known = np.full((2, 2), np.nan)  # when last found
         self._refused = np.full((2, 2), np.nan)
         self._missed = np.zeros(2)
         self._still: np.ndarray | None = None  # where every look so far saw a device
         self._followed: np.ndarray | None = None  # near the last traced path
+
+    def look_is_due(self, every: int) -> bool:
+        """Sooner while the catheter is missing: only a whole look can find it again."""
+        return bool(self._since_look >= (min(self._missed[1] / 2 + 0.5, every) if self._missed[1] else every))
 
     def expected(self) -> np.ndarray:
         return self.tips + 0.4 * self._velocity
@@ -39,7 +44,7 @@ class History:
         return weights
 
     def note_look(self, device: np.ndarray, sighting: Sighting, trusted: bool) -> None:
-        self.since_look = 0
+        self._since_look = 0
         seen = cv2.dilate((device > 0.1).view(np.uint8), np.ones((7, 7), np.uint8))[::GRID_PX, ::GRID_PX] > 0
         self._still = seen if self._still is None else self._still & seen
         if trusted and sighting.path is not None:
@@ -58,9 +63,10 @@ class History:
         found &= ~refused
         self._refused = np.where(refused[:, None], tips, np.nan)
         tips = np.where(found[:, None], tips, np.nan)
+        self.headings[found] = (sighting.points[:, 2] - sighting.points[:, 0])[found]
         step = tips - self.tips
         self._velocity = np.where(np.abs(step) < JUMP_PX / 3, step, 0)
         self._known[found], self.tips = tips[found], tips
         self._missed = (self._missed + 1) * ~found
-        self.since_look += 1
+        self._since_look += 1
         return found

@@ -58,20 +58,23 @@ def centred(device: np.ndarray, path: np.ndarray) -> tuple[np.ndarray, np.ndarra
 
 
 @njit(cache=True, fastmath=True, nogil=True)
-def walk_back(
-    device: np.ndarray, catheter: np.ndarray, tip: np.ndarray, sleeve: bool, steps: int
-) -> np.ndarray:
-    """A path of 1 px steps from a tip up its shaft. From a `sleeve`'s tip it takes the catheter's side."""
+def toward_shaft(device: np.ndarray, tip: np.ndarray) -> np.ndarray:
+    """The direction from a free end in which its device lies."""
+    heading = np.zeros(2)
+    for v in range(-4, 5):
+        for u in range(-4, 5):
+            if u * u + v * v <= 16:
+                weight = value_at(device, tip[0] + u, tip[1] + v)
+                heading[0], heading[1] = heading[0] + weight * u, heading[1] + weight * v
+    return heading
+
+
+@njit(cache=True, fastmath=True, nogil=True)
+def walk(device: np.ndarray, start: np.ndarray, heading: np.ndarray, steps: int) -> np.ndarray:
+    """A path of 1 px steps along a device, for as long as it lasts."""
     path = np.empty((steps + 1, 2))
-    x, y, dx, dy = tip[0], tip[1], 0.0, 0.0
-    for v in range(-5, 6):
-        for u in range(-5, 6):
-            if u * u + v * v <= (25 if sleeve else 16):
-                weight = value_at(device, x + u, y + v) * (
-                    value_at(catheter, x + u, y + v) if sleeve else 1.0
-                )
-                dx, dy = dx + weight * u, dy + weight * v
-    path[0] = tip
+    x, y, dx, dy, last = start[0], start[1], heading[0], heading[1], 0
+    path[0] = start
     for i in range(1, steps + 1):
         norm = math.hypot(dx, dy) + 1e-9
         dx, dy = dx / norm, dy / norm
@@ -79,7 +82,57 @@ def walk_back(
         x, y = x + dx - dy * shift, y + dy + dx * shift
         dx, dy = dx - 0.4 * dy * shift, dy + 0.4 * dx * shift
         path[i, 0], path[i, 1] = x, y
-    return path
+        if value_at(device, x, y) > 0.25:
+            last = i
+        elif i - last > 5:
+            break
+    return path[: last + 1]
+
+
+@njit(cache=True, fastmath=True, nogil=True)
+def shadow_along(grey: np.ndarray, floor: float, path: np.ndarray, reach: int) -> np.ndarray:
+    """At each point of a path: the device's absorbance, and its first moment, which also grows with width.
+
+    Each side is measured against its own background and the lesser counts, so a wall on one side adds nothing.
+    """
+    out, levels = np.empty((len(path), 2)), np.empty(reach + 2)
+    h, w = grey.shape
+    for i in range(len(path)):
+        a, b = max(i - 2, 0), min(i + 2, len(path) - 1)
+        dx, dy = path[b, 0] - path[a, 0], path[b, 1] - path[a, 1]
+        norm = math.hypot(dx, dy) + 1e-9
+        for way in (-1.0, 1.0):
+            for n in range(reach + 2):
+                offset = way * (n + 0.5) / norm
+                x, y = min(max(path[i, 0] - dy * offset, 0), w - 1), min(max(path[i, 1] + dx * offset, 0), h - 1)
+                levels[n] = math.log(value_at(grey, x, y) + floor)
+            background, total, moment = (levels[-1] + levels[-2]) / 2, 0.0, 0.0
+            for n in range(reach):
+                total, moment = total + background - levels[n], moment + (n + 0.5) * (background - levels[n])
+            if way < 0 or total < out[i, 0]:
+                out[i, 0], out[i, 1] = total, moment
+    return out
+
+
+@njit(cache=True, fastmath=True, nogil=True)
+def thinning(shadow: np.ndarray, seen: np.ndarray, span: int) -> np.ndarray:
+    """At each point, the log of how much heavier the shaft is over the `span` before it than after."""
+    n = len(shadow)
+    sums, out = np.zeros((n + 1, 3)), np.zeros(n)
+    for i in range(n):
+        weight = seen[i] if i < n - 2 else 0.0  # every end fades
+        for column in range(3):
+            sums[i + 1, column] = sums[i, column] + weight * (shadow[i, column] if column < 2 else 1.0)
+    for i in range(n):
+        a, b = max(i - span, 0), min(i + span, n)
+        before, after = sums[i, 2] - sums[a, 2], sums[b, 2] - sums[i, 2]
+        if min(before, after) > 1:
+            for column in range(2):
+                heavy, light = (sums[i, column] - sums[a, column]) / before, (sums[b, column] - sums[i, column]) / after
+                slack = 0.15 * max(abs(heavy), abs(light)) + 0.02
+                out[i] += math.log((max(heavy, 0.0) + slack) / (max(light, 0.0) + slack)) / 2
+            out[i] *= min((min(before, after) - 1) / 6, 1.0)
+    return out
 
 
 @njit(cache=True, nogil=True)

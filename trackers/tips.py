@@ -7,13 +7,15 @@ import cv2
 import numpy as np
 
 from cathgym.trackers.entry import Entry, entry_distances
+from cathgym.trackers.junction import class_change, marked_junction
 from cathgym.trackers.pictures import Picture
 from cathgym.trackers.ridges import centred, spots, three_points, value_at, values_at
-from cathgym.trackers.segmenters import DEVICE, FREE_END, IS_CATHETER, JUNCTION
+from cathgym.trackers.segmenters import DEVICE, FREE_END, IS_CATHETER
 from cathgym.trackers.strands import find_strands
 from cathgym.trackers.tracing import END_REACH_PX, Trace, trace
 
 SPOT_FLOOR = 0.02
+INFERRED_ENTRY_PX = 70.0  # with no entry given, a device may also come into view far from any edge
 CATHETER_FROM_MM = 1.3  # a lone device this wide is a catheter
 
 
@@ -24,7 +26,6 @@ class Sighting:
     points: np.ndarray = field(default_factory=lambda: np.full((2, 3, 2), np.nan))
     confidence: np.ndarray = field(default_factory=lambda: np.zeros(2))
     path: np.ndarray | None = None  # the shaft from the entry, if the whole frame was traced
-    score: float = -np.inf
 
 
 @dataclass(frozen=True)
@@ -55,8 +56,9 @@ def is_catheter(sight: Sight, share: np.ndarray, widths: np.ndarray) -> bool:
 def find_tips(
     maps: np.ndarray, picture: Picture, sight: Sight, favour: Callable[[np.ndarray], np.ndarray] | None = None
 ) -> Sighting:
-    device, marks = np.ascontiguousarray(maps[DEVICE]), len(maps) > FREE_END
-    ends = spots(np.ascontiguousarray(maps[FREE_END]), SPOT_FLOOR) if marks else np.zeros((0, 3))
+    maps = np.ascontiguousarray(maps)
+    device, marks = maps[DEVICE], len(maps) > FREE_END
+    ends = spots(maps[FREE_END], SPOT_FLOOR) if marks else np.zeros((0, 3))
 
     def opacity(points: np.ndarray) -> np.ndarray:
         x, y = points.astype(int).T
@@ -66,7 +68,7 @@ def find_tips(
         find_strands(device),
         device,
         ends,
-        lambda points: entry_distances(sight.entry, picture, points),
+        lambda points: np.minimum(entry_distances(sight.entry, picture, points), np.inf if sight.entry else INFERRED_ENTRY_PX),
         opacity,
         favour or (lambda points: np.ones(len(points))),
     )
@@ -76,20 +78,20 @@ def find_tips(
     path, end_certainty = _end_at_mark(path, ends) if marks else _end_at_edge(path, device)
     smooth, widths = centred(device, path)
     path[:-1] = smooth[:-1]
-    seen, share = values_at(device, path), values_at(np.ascontiguousarray(maps[IS_CATHETER]), path)
-    sighting = Sighting(path=path, score=traced.score)
+    seen, share = values_at(device, path), values_at(maps[IS_CATHETER], path)
+    sighting = Sighting(path=path)
     trust = _trust(traced)
-    junctions = spots(np.ascontiguousarray(maps[JUNCTION]), SPOT_FLOOR) if marks else None
-    change = _change_point(path, seen, share, junctions) if sight.classes == 3 else None
+    change, grey = None, picture.grey.astype(np.float32)
+    if sight.classes == 3:
+        change = marked_junction(maps, grey, picture.white, path) if marks else class_change(path, seen, share)
     leader = 0
     if change is not None:
-        index, tip, junction_certainty = change
-        sighting.points[1] = three_points(np.vstack([tip, path[: max(index - 1, 1)][::-1]]), sight.spacing_px)
-        sighting.confidence[1] = junction_certainty * trust
+        sighting.points[1] = three_points(change.shaft, sight.spacing_px)
+        sighting.confidence[1] = change.certainty * trust
     elif (seen > 0.25).any():
         leader = int(is_catheter(sight, share[seen > 0.25][-150:], widths[seen > 0.25][-150:]))
     sighting.points[leader] = three_points(path[::-1].copy(), sight.spacing_px)
-    sighting.confidence[leader] = end_certainty * trust * np.clip(traced.rival_margin / 40 + 0.4, 0, 1)
+    sighting.confidence[leader] = end_certainty * trust * np.clip(traced.lead * 5 + 0.4, 0, 1)
     return sighting
 
 
@@ -123,24 +125,3 @@ def _end_at_edge(path: np.ndarray, device: np.ndarray) -> tuple[np.ndarray, floa
     return np.vstack([path, tip]), in_view * float(np.minimum(values_at(device, path[-12:]) / 0.6, 1).mean())
 
 
-def _change_point(
-    path: np.ndarray, seen: np.ndarray, share: np.ndarray, junctions: np.ndarray | None
-) -> tuple[int, np.ndarray, float] | None:
-    """The one place where catheter gives way to wire, so that flickering classes cannot split a device."""
-    votes = np.cumsum(seen * (2 * share - 1))
-    if junctions is not None and len(junctions):
-        gaps = np.linalg.norm(path[None] - junctions[:, None, :2], axis=2)
-        index = gaps.argmin(axis=1)
-        # A mark stands if the classes on its two sides do not speak against it.
-        scores = (votes[index] - votes.max()) / 4 + 60 * np.sqrt(junctions[:, 2]) - 15
-        scores[(gaps.min(axis=1) > 4) | (np.linalg.norm(junctions[:, :2] - path[-1], axis=1) < 1.5)] = -1
-        if scores.max() > 0:
-            mark = scores.argmax()
-            return int(index[mark]), junctions[mark, :2], certainty(junctions[mark, 2] + 0.05)
-    at = int(votes.argmax())
-    evidence = min(votes[at], votes[at] - votes[-1])
-    if evidence < (2 if junctions is None else 15):
-        return None
-    tip = (path[at] + path[at + 1]) / 2
-    sharpness = (seen * share)[max(at - 8, 0) : at + 1].mean() * (seen * (1 - share))[at + 1 : at + 9].mean()
-    return at + 1, tip, float(np.sqrt(sharpness)) * (1.0 if junctions is None else 0.7)

@@ -14,15 +14,13 @@ MAX_STRANDS, BEAM = 48, 12
 HEADING_PX = 12
 TIP_WORTH = 120.0  # of ending at a marked tip; as much is lost by passing one
 END_REACH_PX = 9.0
-MAX_START_COST = 160.0
 
 
 @dataclass(frozen=True)
 class Trace:
     path: np.ndarray  # (N, 2), about 1 px apart, from the entry
-    score: float
     doubt: float  # what its start and its gaps cost, against what it earned: 0 for an unbroken path
-    rival_margin: float  # how far behind the best path to another tip is
+    lead: float  # over the best path to another tip, as a share of its own score
 
 
 def trace(
@@ -67,7 +65,7 @@ def trace(
         + 7 * kink**2
         + TIP_WORTH * (marked[:, None] + marked[back][None]) * np.minimum(length / 6, 1)
     )
-    start = np.minimum(0.6 * np.maximum(from_entry(first) - 8, 0), MAX_START_COST)
+    start = np.maximum(from_entry(first) - 8, 0)
     start += TIP_WORTH / 2 * marked[back] * (steady == 1)
 
     best: dict[int, tuple[float, tuple[int, ...]]] = {}  # by last way
@@ -98,7 +96,7 @@ def trace(
     for a, b in zip(route, route[1:], strict=False):  # noqa: RUF007
         pieces += [np.linspace(last[a], first[b], int(length[a, b]) + 1)[1:-1], ways[b]]
     doubt = (earned - best[route[-1]][0]) / max(earned, 1)
-    return Trace(np.vstack(pieces), score, doubt, score - max(rivals, default=-np.inf))
+    return Trace(np.vstack(pieces), doubt, (score - max(rivals, default=-np.inf)) / max(score, 100))
 
 
 def _unit(vectors: np.ndarray) -> np.ndarray:

@@ -124,10 +124,10 @@ class Tracker:
         if picture.viewing != self._viewing_for(picture.frame):  # it was prepared before that was settled
             picture = self.preprocess(picture.frame)
         history = self._history
-        due = history.since_look >= self._look_every
+        due = history.look_is_due(self._look_every)
         if self.segmenter.marks_tips and not due and np.isfinite(history.tips).any():
             sighting = follow(
-                self.segmenter, picture, self._sight(picture), history.expected(), history.start
+                self.segmenter, picture, self._sight(picture), history
             )
             if sighting:
                 return Inference(picture, followed=sighting)
@@ -173,7 +173,7 @@ class Tracker:
             sure = seen.confidence[np.isfinite(seen.points[:, 0, 0])]
             if viewing.polarity != "dark":  # glints and bone gaps pass for bright devices, so ask for more
                 return float(sure.min()) - 0.15 if len(sure) and sure.min() >= SURE else 0.0
-            return float(sure.mean()) if len(sure) else 0.0
+            return float(sure.mean()) + 0.1 * (sure >= 0.5).sum() - 0.1 if len(sure) else 0.0
 
         first, best = picture.viewing, merit(sighting, picture.viewing) + 0.15
         if self._unsettled % RETRY_VIEWINGS_EVERY == 0 and self.segmenter.marks_tips:

@@ -15,9 +15,9 @@ from numba import njit
 # Columns of the device table.
 RADIUS, SHAFT_EI, TIP_EI, SOFT, TRANSITION, BEND_FROM, BEND_TO, CURVATURE, SHORTEST, LONGEST = range(10)
 # Columns of the rod's state, one row a node. A tangent leads to the next node.
-X, TANGENT, ARC, NORMAL_FORCE, OWNER, STATE_COLUMNS = 0, 3, 6, 7, 8, 9
+X, TANGENT, ARC, NORMAL_FORCE, OWNER, TENSION, STATE_COLUMNS = 0, 3, 6, 7, 8, 9, 10
 # Entries of the rod's scalars. Pairs are guidewire, catheter.
-INSERTED, TURNED, TWIST, COUNT, PUSH, WALL_FORCE, TIP_FORCE, ITERATIONS, SCALARS = 0, 2, 4, 6, 7, 8, 9, 10, 11
+INSERTED, TURNED, TWIST, COUNT, WALL_FORCE, TIP_FORCE, ITERATIONS, SCALARS = 0, 2, 4, 6, 7, 8, 9, 10
 # Entries of the rod's settings.
 SPACING, FRICTION, TOLERANCE, MAX_ITERATIONS, DRIVE_FORCE, MAX_PENETRATION, TIP_LOAD = range(7)
 
@@ -205,6 +205,7 @@ def _feed(
         t = min(max(t, 0.0), 1.0)
         rod[i, OWNER] = old[j + (t > 0.5), OWNER]
         rod[i, NORMAL_FORCE] = (1 - t) * old[j, NORMAL_FORCE] + t * old[j + 1, NORMAL_FORCE]
+        rod[i, TENSION] = old[j, TENSION]
         outer = 1 if arc <= now[INSERTED + 1] else 0
         j, t = _locate(old, m, j, arc - (now[INSERTED + outer] - was[INSERTED + outer]))
         _put(
@@ -382,8 +383,7 @@ def _bend(
     outside = (0.0, 0.0, 0.0)
     for i in range(n - 2, -1, -1):
         outside = _plus(outside, 1.0, _of_node(sides, i + 1))
-        joints[i, 7] = _dot(outside, _get(rod, i, TANGENT))  # tension
-    now[PUSH] = -joints[0, 7]
+        joints[i, 7] = _dot(outside, _get(rod, i, TANGENT))  # the tension that would balance them
     turns = (
         (math.cos(now[TWIST]), math.sin(now[TWIST])),
         (math.cos(now[TWIST + 1]), math.sin(now[TWIST + 1])),
@@ -417,9 +417,9 @@ def _bend(
         # Carry the frame to the next segment without twisting it.
         side = _plus(side, -_dot(side, tangent) / max(2 - chord2 / 2, 1e-6), _plus(before, 1.0, tangent))
         stiffness *= 1 + chord2 / 2
-        pull = max(joints[i, 7], 0.0) * ahead
-        stretch = 200 * stiffness * ahead * ahead + 100 * (CONTACT_N_MM + pull)
-        both = ahead + back
+        pull = max(rod[i, TENSION], 0.0) * ahead
+        stretch = 1e3 * stiffness * ahead * ahead + 3e4 * CONTACT_N_MM
+        joints[i, 8], both = stretch, ahead + back
         _add_block(band, i + 1, i + 1, pull + stiffness * ahead * ahead, stretch, tangent)
         _add_block(band, i, i, pull + stiffness * both * both, stretch, tangent)
         _add_block(band, i + 1, i, -pull - stiffness * ahead * both, -stretch, tangent)
@@ -445,7 +445,7 @@ def _bend(
 
 @small
 def _balance(
-    room: np.ndarray, sides: np.ndarray, entry: Vector, pressed: np.ndarray, now: np.ndarray
+    room: np.ndarray, sides: np.ndarray, pressed: np.ndarray
 ) -> None:
     """Contact forces after the solved move. Penetration alone overstates a contact that has just closed."""
     pressed[:] = 0.0
@@ -458,7 +458,6 @@ def _balance(
                 force = max(-CONTACT_N_MM * (gap + move), 0.0)
                 pressed[i] += at * force
                 pressed[i - 1] += (1 - at) * force
-                now[PUSH] += CONTACT_N_MM * move * _dot(normal, entry)
 
 
 @kernel
@@ -478,7 +477,7 @@ def _settle(
     n = int(now[COUNT])
     beam = composite_beam(devices, now[INSERTED : INSERTED + 2], rod[:n, ARC].copy())
     band, sides = np.empty((3 * n + 6, 8)), np.empty((3 * n + 6, 3))
-    joints, pressed, room, twist = np.empty((n, 8)), np.empty(n), np.empty((n, 9)), np.empty((2, 3))
+    joints, pressed, room, twist = np.empty((n, 9)), np.empty(n), np.empty((n, 9)), np.empty((2, 3))
     moved, limit, usual = 1e9, MAX_MOVE_MM, int(settings[MAX_ITERATIONS])
     for iteration in range(usual + 30):
         band[:], sides[:] = 0.0, 0.0
@@ -500,7 +499,7 @@ def _settle(
             )
         _bend(rod, now, frame, beam, band, sides, twist, joints)
         first, second = _solve(band, sides, 3 * n, twist)
-        _balance(room, sides, _get(rod, 0, TANGENT), pressed, now)
+        _balance(room, sides, pressed)
         moved = 1e-12
         for r in range(3, 3 * n):
             moved = max(moved, abs(sides[r, 0]))
@@ -516,6 +515,7 @@ def _settle(
         for i in range(n - 1):
             per_mm = scale / (rod[i + 1, ARC] - rod[i, ARC])
             change = _plus(_of_node(sides, i + 1), -1.0, _of_node(sides, i))
+            rod[i, TENSION] = joints[i, 7] + joints[i, 8] * _dot(change, _get(rod, i, TANGENT))
             _put(rod, i, TANGENT, _unit(_plus(_get(rod, i, TANGENT), per_mm, change)))
         _integrate(rod, n)
     return False
@@ -542,7 +542,7 @@ def advance_rod(
         old, was = rod[: int(now[COUNT])].copy(), now.copy()
         for k in range(2):
             longest = devices[k, LONGEST]
-            if was[PUSH] > settings[DRIVE_FORCE]:
+            if -old[0, TENSION] > settings[DRIVE_FORCE]:
                 longest = min(longest, old[-1, ARC])
             now[INSERTED + k] = min(
                 max(was[INSERTED + k] + advance[k] / substeps, devices[k, SHORTEST]), longest

@@ -77,7 +77,7 @@ class RodEngine:
     @property
     def push_force_n(self) -> float:
         """Along the shaft at the entry; negative in tension."""
-        return float(self._now[k.PUSH])
+        return -float(self._rod[0, k.TENSION])
 
     @property
     def wind_up_rad(self) -> np.ndarray:
