@@ -49,9 +49,7 @@ class Scripted(Random):
         points = info["points_mm"]
         (wire, astray), (catheter, _) = (self._place(points[device, 0], device) for device in (0, 1))
         wire_at, catheter_at = self._at
-        self._best, self._waited = (
-            (wire_at, 0) if wire_at > self._best + 1 else (self._best, self._waited + 1)
-        )
+        self._best, self._waited = (wire_at, 0) if wire_at > self._best + 1 else (self._best, self._waited + 1)
         if not self._retreat and (astray > ASTRAY_MM or self._waited > PATIENCE):
             self._retreat = int(self._rng.integers(1, 6)) + (6 if self._waited > PATIENCE else 0)
             self._turns = self._rng.uniform(-1, 1, 2)

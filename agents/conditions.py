@@ -17,9 +17,7 @@ class Sweep:
     clean: float = 0.0  # the level that the baseline stands for
 
 
-def _noise(
-    name: str, label: str, levels: tuple[float, ...], model: Callable[[float], dict[str, Any]]
-) -> Sweep:
+def _noise(name: str, label: str, levels: tuple[float, ...], model: Callable[[float], dict[str, Any]]) -> Sweep:
     return Sweep(name, label, levels, lambda level: {"observation": "noisy", "noise": model(level)})
 
 
@@ -43,9 +41,7 @@ SWEEPS = (
         (0.5, 1, 2, 3, 4, 6, 8, 12, 16),
         lambda v: with_mean_error(v).model_dump(),
     ),
-    _noise(
-        "dropout", "Share of frames lost", (0.1, 0.2, 0.35, 0.5, 0.65, 0.8, 0.9), lambda v: {"dropout": v}
-    ),
+    _noise("dropout", "Share of frames lost", (0.1, 0.2, 0.35, 0.5, 0.65, 0.8, 0.9), lambda v: {"dropout": v}),
     _noise("latency", "Latency (s)", (0.07, 0.13, 0.27, 0.4, 0.53, 0.8, 1.2), lambda v: {"latency_s": v}),
     _noise("shape", "Each point's own jitter (mm)", (0.1, 0.25, 0.5, 1, 2), lambda v: {"point_jitter_mm": v}),
     _noise("bias", "Bias behind the tip (mm)", (1, 2, 4, 8, 12), lambda v: {"bias_mm": -v}),

@@ -14,7 +14,7 @@ from cathgym.trackers.stored import replacing
 
 def record_demo(env_id: str, settings: dict[str, Any], seeds: range, out: Path) -> dict[str, Any]:
     policy, clock = load_policy("bundled", env_id), count(0, 1 / CONTROL_HZ)
-    with evaluation_env(policy, env_id, settings) as env, ExitStack() as stack:
+    with closing(evaluation_env(policy, env_id, settings)) as env, ExitStack() as stack:
         drafts = [stack.enter_context(replacing(out / name)) for name in ("demo.mp4", "demo.gif")]
         movies = [stack.enter_context(closing(Movie(draft))) for draft in drafts]
 
@@ -24,4 +24,4 @@ def record_demo(env_id: str, settings: dict[str, Any], seeds: range, out: Path) 
                 movie.add(image, time_s)
 
         episodes = [play(env, policy, seed, film) for seed in seeds]
-        return summarise(episodes) | setting_used(env, settings) | {"policy": "bundled"}
+    return summarise(episodes) | setting_used(env, settings) | {"policy": "bundled"}

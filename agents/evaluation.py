@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import closing
 from dataclasses import dataclass
 from typing import Any
 
@@ -49,9 +50,7 @@ def evaluation_env(policy: Policy, env_id: str, settings: dict[str, Any]) -> gym
     return make_env(env_id, {"anatomies": "test"} | policy.env_settings | settings)
 
 
-def play(
-    env: gym.Env, policy: Policy, seed: int, watch: Callable[[dict[str, Any]], None] | None = None
-) -> Episode:
+def play(env: gym.Env, policy: Policy, seed: int, watch: Callable[[dict[str, Any]], None] | None = None) -> Episode:
     observation, info = env.reset(seed=seed)
     policy.start(env, seed)
     task = env.get_wrapper_attr("task")
@@ -95,12 +94,10 @@ def play(
     )
 
 
-def play_seeds(
-    policy_name: str, env_id: str, settings: dict[str, Any], seeds: Iterable[int]
-) -> list[Episode]:
+def play_seeds(policy_name: str, env_id: str, settings: dict[str, Any], seeds: Iterable[int]) -> list[Episode]:
     """One task of a parallel run: everything in it is named, so it runs in any process."""
     policy = load_policy(policy_name, env_id)
-    with evaluation_env(policy, env_id, settings) as env:
+    with closing(evaluation_env(policy, env_id, settings)) as env:
         return [play(env, policy, seed) for seed in seeds]
 
 
@@ -150,9 +147,7 @@ def summarise(episodes: Sequence[Episode]) -> dict[str, Any]:
         "safe_tip_force_rate": float(np.mean([episode.tip_force_n < RUPTURE_N for episode in episodes])),
         "false_arrival_rate": mean("false_arrival"),
         "wire_error_mm": mean("wire_error_mm", "wire_frames"),
-        "catheter_error_mm": None
-        if episodes[0].catheter_error_mm is None
-        else mean("catheter_error_mm", "frames"),
+        "catheter_error_mm": None if episodes[0].catheter_error_mm is None else mean("catheter_error_mm", "frames"),
         "wire_lost": mean("wire_lost", "wire_frames"),
         "by_branch": {b: float(np.mean([e.success for e in episodes if e.branch == b])) for b in branches},
     }

@@ -45,9 +45,7 @@ def run_experiment(
         for done, _ in enumerate(run_tasks(_train, tasks, workers, scheduler), 1):
             if report:
                 report(run.total_steps * done // seeds)
-    curves = {
-        f"seed {each.seed}": folder / "progress.csv" for each, folder in zip(runs, folders, strict=True)
-    }
+    curves = {f"seed {each.seed}": folder / "progress.csv" for each, folder in zip(runs, folders, strict=True)}
     draw_learning_curves(curves, out / "learning_curve.png")
     settings = {name: value for name, value in run.settings.items() if name not in TRAINING_ONLY}
     evaluations = []

@@ -17,13 +17,11 @@ STYLE: Any = {
     "text.parse_math": False,  # a policy's name is text
     "axes.spines.top": False,
     "axes.spines.right": False,
-    "axes.prop_cycle": matplotlib.cycler(
-        color=["#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9"]
-    ),
+    "axes.prop_cycle": "cycler(color=['#0072b2', '#d55e00', '#009e73', '#cc79a7', '#e69f00', '#56b4e9'])",
     "savefig.dpi": 130,
 }
 CAPTIONS = {
-    "budget": "Success against tip error, dropout and latency. The dashed line is 5 points under success on true state.",
+    "budget": "Success against tip error, dropout and latency. The dashed line is 5 points under true state.",
     "noise": "Success against the other kinds of noise.",
     "presets": "Success under the errors that the paper reports, at each preset's mean error.",
     "images": "Success from pixels, through the real tracker, as the image degrades.",
@@ -40,10 +38,7 @@ def _panel(axes: Axes, rows: list[dict[str, Any]], name: str) -> None:
     sweep = BY_NAME[name]
     for i, policy in enumerate(dict.fromkeys(row["policy"] for row in rows)):
         line = [
-            row
-            for kind in (sweep.baseline, name)
-            for row in rows
-            if (row["policy"], row["sweep"]) == (policy, kind)
+            row for kind in (sweep.baseline, name) for row in rows if (row["policy"], row["sweep"]) == (policy, kind)
         ]
         x = [
             sweep.clean,

@@ -61,8 +61,7 @@ def labelled_tracks(tips: Path, labels: Path, mm_per_px: float) -> list[Track]:
             seen[at].flat = [row.number(name) for name in names]
     starts = range(0, len(place), LABEL_STRETCH)
     return [
-        Track(*(part[i : i + LABEL_STRETCH] for part in (seen * mm_per_px, found, true * mm_per_px)))
-        for i in starts
+        Track(*(part[i : i + LABEL_STRETCH] for part in (seen * mm_per_px, found, true * mm_per_px))) for i in starts
     ]
 
 
@@ -96,9 +95,7 @@ def _fit(tracks: list[Track]) -> NoiseModel:
     error = np.linalg.norm(residual[:, :, 0], axis=2)
     typical = np.median(error[np.isfinite(error)]) if np.isfinite(error).any() else 0.0
     far = error > max(OUTLIER_MM, 4 * typical)
-    swapped = far.all(axis=1) & (np.linalg.norm(seen[:, ::-1, 0] - true[:, :, 0], axis=2) < OUTLIER_MM).all(
-        axis=1
-    )
+    swapped = far.all(axis=1) & (np.linalg.norm(seen[:, ::-1, 0] - true[:, :, 0], axis=2) < OUTLIER_MM).all(axis=1)
     outlier = far & ~swapped[:, None]
     residual[far] = np.nan
     heading = seen[:, :, 0] - seen[:, :, 1]

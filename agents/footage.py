@@ -14,7 +14,7 @@ from cathgym.trackers.samples import Sample
 
 def simulated_footage(seeds: range, steps: int = 60, **settings: Any) -> Iterator[Truth]:
     """The scripted policy on true state in the flat phantom. Even seeds are X-ray and odd ones camera."""
-    envs = [SimulatedEnv(engine="rod", **{"imaging": imaging} | settings) for imaging in ("fluoro", "camera")]
+    envs = [SimulatedEnv(engine="rod", imaging=imaging, **settings) for imaging in ("fluoro", "camera")]
     policy = Scripted()
     for seed in seeds:
         env = envs[seed % 2]

@@ -41,9 +41,7 @@ class Interface(BaseModel):
     @classmethod
     def of(cls, env: gym.Env) -> "Interface":
         if env.observation_space.shape is None or len(env.observation_space.shape) != 1:
-            raise ValueError(
-                "a stored policy observes points, not frames: use observation tracked, true or noisy"
-            )
+            raise ValueError("a stored policy observes points, not frames: use observation tracked, true or noisy")
         layout = env.get_wrapper_attr("layout")
         return cls(
             layout={name: (part.start, part.stop) for name, part in layout.items()},
@@ -82,9 +80,7 @@ class StoredPolicy:
         self.manifest = PolicyManifest.read(folder)
         self.env_settings = self.manifest.interface.env_settings
         self._squash = self.manifest.algorithm == "sac"
-        body, head = (
-            ("actor.latent_pi", "actor.mu") if self._squash else ("mlp_extractor.policy_net", "action_net")
-        )
+        body, head = ("actor.latent_pi", "actor.mu") if self._squash else ("mlp_extractor.policy_net", "action_net")
         try:
             weights = load_file(folder / WEIGHTS)
             names = [name for i in range(0, 32, 2) if f"{(name := f'{body}.{i}')}.weight" in weights]
@@ -107,11 +103,7 @@ class StoredPolicy:
 
 
 def policy_folder(name: str | Path, env_id: str) -> Path:
-    return (
-        BUNDLED / BUNDLED_FOR.get(env_id.removeprefix("cathgym:"), "phantom")
-        if name == "bundled"
-        else Path(name)
-    )
+    return BUNDLED / BUNDLED_FOR.get(env_id.removeprefix("cathgym:"), "phantom") if name == "bundled" else Path(name)
 
 
 def seed_runs(name: str) -> list[str]:
@@ -125,9 +117,7 @@ def load_policy(name: str | Path, env_id: str = "CathTrack-Phantom-v0") -> Polic
         return BASELINES[str(name)]()
     folder = policy_folder(name, env_id)
     if not folder.is_dir():
-        raise ValueError(
-            f"policy {str(name)!r} is not a run folder or one of bundled, {', '.join(BASELINES)}"
-        )
+        raise ValueError(f"policy {str(name)!r} is not a run folder or one of bundled, {', '.join(BASELINES)}")
     if (runs := seed_runs(str(folder))) != [str(folder)]:
         raise ValueError(f"{folder} holds several training seeds: name one, such as {runs[0]}")
     return StoredPolicy(folder)

@@ -34,8 +34,8 @@ ROUGH = [
 class Run(Settings):
     env: str
     algorithm: Literal["ppo", "sac"] = "ppo"
-    steps: int | None = Field(None, ge=1)
-    seed: int = Field(0, ge=0, lt=2**30)
+    steps: int | None = Field(default=None, ge=1)
+    seed: int = Field(default=0, ge=0, lt=2**30)
     settings: dict[str, Any] = Field(default_factory=dict)  # of the environment, over the recipe's
     init: str | None = None  # a policy to go on from
 

@@ -71,9 +71,8 @@ def write_report(manifest: StudyManifest, results: Results, out: Path) -> dict[s
     ]
     for path in draw_study(rows, out / "figures"):
         data, caption = base64.b64encode(path.read_bytes()).decode(), escape(CAPTIONS[path.stem])
-        body.append(
-            f'<figure><img alt="{caption}" src="data:image/png;base64,{data}"><figcaption>{caption}</figcaption></figure>'
-        )
+        image = f'<img alt="{caption}" src="data:image/png;base64,{data}">'
+        body.append(f"<figure>{image}<figcaption>{caption}</figcaption></figure>")
     for policy in manifest.policies:
         cells = [_cells(row) for row in rows if row["policy"] == policy]
         body += [f"<h2>{escape(policy)}</h2>", _table(list(cells[0]), [list(row.values()) for row in cells])]
@@ -84,7 +83,9 @@ def write_report(manifest: StudyManifest, results: Results, out: Path) -> dict[s
         "Wall force is the mean of each episode's peak. A false arrival is an episode in which the observed tip came "
         f"within {SEEN_ARRIVAL_MM} mm of the target while the true tip had not arrived.</p>"
     )
-    head = '<meta charset="utf-8"><meta name="viewport" content="width=device-width"><title>CathTrack noise study</title>'
+    head = (
+        '<meta charset="utf-8"><meta name="viewport" content="width=device-width"><title>CathTrack noise study</title>'
+    )
     page = f'<!doctype html>\n<html lang="en"><head>{head}<style>{STYLE}</style></head><body>\n'
     write_whole(out / "report.html", page + "\n".join(body) + "\n</body></html>\n")
     return budgets

@@ -22,9 +22,7 @@ def _bootstrap(values: np.ndarray) -> tuple[float, float]:
 
 def tabulate(results: Results) -> list[dict[str, Any]]:
     """One row for each policy and condition."""
-    outcomes = {
-        key: np.array([[e.success for e in run] for run in runs], float) for key, runs in results.items()
-    }
+    outcomes = {key: np.array([[e.success for e in run] for run in runs], float) for key, runs in results.items()}
     rows = []
     for (policy, sweep, level), runs in results.items():
         outcome = outcomes[policy, sweep, level]
@@ -47,9 +45,7 @@ def tracking_budget(rows: list[dict[str, Any]], policy: str) -> dict[str, str]:
     for name, unit in BUDGETED.items():
         swept = [row for row in rows if (row["policy"], row["sweep"]) == (policy, name)]
         if swept:
-            kept = next(
-                (i for i, row in enumerate(swept) if row["difference"] < -TOLERATED_LOSS - 1e-9), len(swept)
-            )
+            kept = next((i for i, row in enumerate(swept) if row["difference"] < -TOLERATED_LOSS - 1e-9), len(swept))
             level = swept[max(kept - 1, 0)]["level"]
             amount = f"{level:.0%} {unit}" if name == "dropout" else f"{level:g} {unit}"
             budget[name] = {0: "under ", len(swept): "at least "}.get(kept, "") + amount

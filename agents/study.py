@@ -73,11 +73,7 @@ def run_study(
         policies={name: [_digest(run, env_id) for run in group] for name, group in runs.items()},
     )
     parts = chunks(seed_range(seed, episodes))
-    if (
-        out.exists()
-        and any(out.iterdir())
-        and not ((out / MANIFEST).is_file() and StudyManifest.read(out) == manifest)
-    ):
+    if out.exists() and any(out.iterdir()) and not ((out / MANIFEST).is_file() and StudyManifest.read(out) == manifest):
         raise ValueError(f"{out} holds other files or another study: choose another --out")
     (out / PARTS).mkdir(parents=True, exist_ok=True)
     manifest.write(out)
@@ -88,17 +84,13 @@ def run_study(
             for level in sweep.levels:
                 for member, run in enumerate(group):
                     located = (
-                        str(Path(run).resolve())
-                        if Path(run).is_dir() and run not in ("bundled", *BASELINES)
-                        else run
+                        str(Path(run).resolve()) if Path(run).is_dir() and run not in ("bundled", *BASELINES) else run
                     )
                     keys += [(name, sweep.name, level, member)] * len(parts)
                     tasks += [(located, env_id, settings | sweep.settings(level), seeds) for seeds in parts]
     paths = [out / PARTS / f"{i}.json" for i in range(len(tasks))]
     left = [i for i, path in enumerate(paths) if not path.is_file()]
-    for done, (i, played) in enumerate(
-        run_tasks(play_seeds, [tasks[i] for i in left], workers, scheduler), 1
-    ):
+    for done, (i, played) in enumerate(run_tasks(play_seeds, [tasks[i] for i in left], workers, scheduler), 1):
         write_whole(paths[left[i]], json.dumps([asdict(episode) for episode in played]))
         if report:
             report(len(tasks) - len(left) + done, len(tasks))
@@ -118,11 +110,7 @@ def run_study(
 def _write_episodes(path: Path, results: Results) -> None:
     def cell(value: object) -> object:
         return (
-            int(value)
-            if isinstance(value, bool)
-            else round(value, 4)
-            if isinstance(value, float)
-            else as_text(value)
+            int(value) if isinstance(value, bool) else round(value, 4) if isinstance(value, float) else as_text(value)
         )
 
     with replacing(path) as draft, draft.open("w", newline="", encoding="utf-8") as file:

@@ -59,9 +59,7 @@ def _build(run: Run, env: ShardedVecEnv) -> PPO | SAC:
 class _Keeper(BaseCallback):
     """Records the learning curve, and saves the policy with what a resumed run needs."""
 
-    def __init__(
-        self, run: Run, out: Path, manifest: PolicyManifest, report: Callable[[int], None] | None
-    ) -> None:
+    def __init__(self, run: Run, out: Path, manifest: PolicyManifest, report: Callable[[int], None] | None) -> None:
         super().__init__()
         self._run, self._out, self._manifest, self._report = run, out, manifest, report
         self.rows: list[list[float]] = []
@@ -117,9 +115,7 @@ def train(run: Run, out: Path, workers: int = 1, report: Callable[[int], None] |
         if record.pop("steps_done", 0) >= run.total_steps and record == run.model_dump():
             return
     if saved and saved["run"] != run.model_dump():
-        raise ValueError(
-            f"{out} holds a stopped run with other settings: repeat them, or choose another --out"
-        )
+        raise ValueError(f"{out} holds a stopped run with other settings: repeat them, or choose another --out")
     if not saved and out.exists() and any(path.name != "tensorboard" for path in out.iterdir()):
         raise ValueError(f"{out} is not empty: choose another --out")
     done = saved["steps"] if saved else 0
@@ -141,9 +137,7 @@ def train(run: Run, out: Path, workers: int = 1, report: Callable[[int], None] |
                 model.learning_starts += done  # the replay buffer starts empty
         elif start and run.init:
             if start.manifest.algorithm != run.algorithm:
-                raise ValueError(
-                    f"{run.init} was trained with {start.manifest.algorithm}: pass that as --algo"
-                )
+                raise ValueError(f"{run.init} was trained with {start.manifest.algorithm}: pass that as --algo")
             start.start(env.example, 0)
             model.policy.load_state_dict(load_file(policy_folder(run.init, run.env) / WEIGHTS))
         out.mkdir(parents=True, exist_ok=True)

@@ -29,9 +29,7 @@ def run_trials(
         for seed in seeds:
             options: dict[str, Any] = {"target": target} if target else {}
             options |= (
-                {"target": virtual.place(seed), "clear_stop": True}
-                if virtual
-                else {"home": home and seed > seeds[0]}
+                {"target": virtual.place(seed), "clear_stop": True} if virtual else {"home": home and seed > seeds[0]}
             )
             observation, info = env.reset(seed=seed, options=options)
             policy.start(env, seed)

@@ -23,9 +23,7 @@ class ShardedVecEnv(VecEnv):
         context = multiprocessing.get_context("spawn")
         for group in groups[1:]:
             ours, theirs = context.Pipe()
-            self._processes.append(
-                context.Process(target=serve, args=(theirs, env_id, settings, group), daemon=True)
-            )
+            self._processes.append(context.Process(target=serve, args=(theirs, env_id, settings, group), daemon=True))
             self._processes[-1].start()
             theirs.close()
             self._pipes.append(ours)
@@ -43,9 +41,7 @@ class ShardedVecEnv(VecEnv):
             pipe.send(part)
 
     def step_wait(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, list[dict[str, Any]]]:
-        observations, rewards, ended = zip(
-            self._own.step(self._actions), *(p.recv() for p in self._pipes), strict=True
-        )
+        observations, rewards, ended = zip(self._own.step(self._actions), *(p.recv() for p in self._pipes), strict=True)
         dones = np.zeros(self.num_envs, bool)
         infos: list[dict[str, Any]] = [{} for _ in dones]
         for start, part in zip(self._starts, ended, strict=True):

@@ -23,7 +23,13 @@ REST = np.zeros(2)
 def plain_wire(rows: np.ndarray, length: float, stiffness: float = EI, friction: float = 0.0) -> Scenario:
     """A uniform straight wire in one vessel. The catheter is too soft and short to matter."""
     wire, catheter = (
-        Device(length_mm=2 * length, start_mm=start, diameter_mm=width, stiffness_n_mm2=ei, tip_stiffness_n_mm2=ei)
+        Device(
+            length_mm=2 * length,
+            start_mm=start,
+            diameter_mm=width,
+            stiffness_n_mm2=ei,
+            tip_stiffness_n_mm2=ei,
+        )
         for start, width, ei in ((length, 0.8, stiffness), (8, 0.9, 1e-9))
     )
     target = Target(branch="tube", from_mm=0, to_mm=1)
@@ -79,7 +85,15 @@ def elastica_tip(load_n: float) -> np.ndarray:
     radius, elements, dt = 1.0, 100, 0.01
     modulus, system = EI / (np.pi * radius**4 / 4), System()
     rod = ea.CosseratRod.straight_rod(
-        elements, np.zeros(3), np.eye(3)[0], np.eye(3)[2], LENGTH, radius, 1.0, youngs_modulus=modulus, shear_modulus=modulus / 2.6
+        elements,
+        np.zeros(3),
+        np.eye(3)[0],
+        np.eye(3)[2],
+        LENGTH,
+        radius,
+        1.0,
+        youngs_modulus=modulus,
+        shear_modulus=modulus / 2.6,
     )
     system.append(rod)
     system.constrain(rod).using(ea.OneEndFixedBC, constrained_position_idx=(0,), constrained_director_idx=(0,))
@@ -101,7 +115,11 @@ def tip_gap_mm(first: Engine, second: Engine, seeds: range) -> np.ndarray:
     gaps = []
     for seed in seeds:
         for engine in (first, second):
-            engine.reset(load_scenario("phantom"), np.array([34.0, 16]), np.random.default_rng(seed).uniform(0, 6.28, 2))
+            engine.reset(
+                load_scenario("phantom"),
+                np.array([34.0, 16]),
+                np.random.default_rng(seed).uniform(0, 6.28, 2),
+            )
         for move in forward_moves(seed, 70):
             for engine in (first, second):
                 engine.step(move[::2].copy(), move[1::2].copy())
@@ -145,7 +163,7 @@ def abuse(engine: Engine, scenario: Scenario, seed: int, steps: int = 250, every
 
 
 def main(hostile_steps: int) -> None:
-    print(f"against theory: cantilever {cantilever_ratio():.4f}, buckling {buckling_ratio():.4f}, capstan {capstan_ratio():.4f}")
+    print(*(f"{ratio.__name__} {ratio():.4f}" for ratio in (cantilever_ratio, buckling_ratio, capstan_ratio)))
     if find_spec("elastica"):
         load, tips, seconds = 5 * EI / LENGTH**2, [], []
         for solve in (lambda: loaded_tip((0, load, 0), steps=8), lambda: elastica_tip(load)):
@@ -154,9 +172,12 @@ def main(hostile_steps: int) -> None:
             tips.append(solve())
             seconds.append(time.perf_counter() - started)
         gap = np.linalg.norm(tips[0] - tips[1]) / np.linalg.norm(tips[1] - (LENGTH, 0, 0))
-        print(f"PyElastica: tips {np.round(tips, 2).tolist()} differ by {gap:.2%} of the deflection; seconds {np.round(seconds, 4)}")
-    for name, pair in (("half the spacing", (RodEngine(), RodEngine(1.25))), ("two engines", (RodEngine(), ChainEngine()))):
-        print(f"{name}: median and 90th percentile {np.percentile(tip_gap_mm(*pair, range(1000, 1050)), [50, 90]).round(2)} mm")
+        print(f"PyElastica: the tips differ by {gap:.2%} of the deflection; seconds {np.round(seconds, 4)}")
+    for name, pair in (
+        ("half the spacing", (RodEngine(), RodEngine(1.25))),
+        ("two engines", (RodEngine(), ChainEngine())),
+    ):
+        print(f"{name}: median, p90 {np.percentile(tip_gap_mm(*pair, range(1000, 1050)), [50, 90]).round(2)} mm")
     for name, engine, anatomy, share in (
         ("rod, phantom", RodEngine(), "phantom", 0.7),
         ("rod, arches", RodEngine(), "arch-{}", 0.3),

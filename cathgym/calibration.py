@@ -34,9 +34,7 @@ class Lens(Settings):
         return guess
 
     def _gain(self, points: np.ndarray) -> np.ndarray:
-        r2 = np.minimum(
-            (((points - self.centre_px) / self.half_diagonal_px) ** 2).sum(axis=-1, keepdims=True), 1.5
-        )
+        r2 = np.minimum((((points - self.centre_px) / self.half_diagonal_px) ** 2).sum(axis=-1, keepdims=True), 1.5)
         return 1 + self.k1 * r2 + self.k2 * r2**2
 
 
@@ -101,9 +99,7 @@ class Calibration:
         return np.linalg.inv(self.matrix)
 
     def to_mm(self, points_px: ArrayLike) -> np.ndarray:
-        return project(
-            self.matrix, self.lens.undistort(np.asarray(points_px, float)) if self.lens else points_px
-        )
+        return project(self.matrix, self.lens.undistort(np.asarray(points_px, float)) if self.lens else points_px)
 
     def to_px(self, points_mm: ArrayLike) -> np.ndarray:
         points = project(self._inverse, points_mm)

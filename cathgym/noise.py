@@ -8,37 +8,37 @@ from typing import Annotated, Any
 import numpy as np
 import tomlkit
 from numba import njit
-from pydantic import BeforeValidator, Field
+from pydantic import Field
 
 from cathgym.observation import CONTROL_HZ
-from cathgym.scenarios.settings import Settings, read_settings, validated
+from cathgym.scenarios.settings import Pair, Settings, read_settings, validated
 
 FORMAT_VERSION = 1
 FITTED = Path(__file__).parent / "bundled" / "noise.toml"
 
-_pair = BeforeValidator(lambda v: v if isinstance(v, list | tuple) else (v, v))
-Length, Share = Annotated[float, Field(ge=0, le=1000)], Annotated[float, Field(ge=0, le=1)]
+Length = Annotated[float, Field(ge=0, le=1000)]
+Share = Annotated[float, Field(ge=0, le=1)]
 
 
 class NoiseModel(Settings):
     """Spreads are standard deviations. One number stands for both members of a pair."""
 
-    jitter_mm: Annotated[tuple[Length, Length], _pair] = (0.0, 0.0)  # x, y; shared by T0, T1 and T2
+    jitter_mm: Pair[Length] = (0.0, 0.0)  # x, y; shared by T0, T1 and T2
     point_jitter_mm: Length = 0.0  # each point's own
     catheter_factor: Length = 1.0  # the catheter's jitter, against the guidewire's
-    memory: float = Field(0.0, ge=0, lt=1)  # the jitter's correlation from frame to frame
-    bias_mm: Annotated[tuple[float, float], _pair] = (0.0, 0.0)  # guidewire, catheter; ahead of the tip
+    memory: float = Field(default=0.0, ge=0, lt=1)  # the jitter's correlation from frame to frame
+    bias_mm: Pair[float] = (0.0, 0.0)  # guidewire, catheter; ahead of the tip
     offset_mm: Length = 0.0  # this and the next two are calibration errors, drawn once an episode
-    scale_error: float = Field(0.0, ge=0, le=0.3)
-    rotation_deg: float = Field(0.0, ge=0, le=45)
-    dropout: Annotated[tuple[Share, Share], _pair] = (0.0, 0.0)  # guidewire, catheter; the share of frames
-    burst_frames: float = Field(3.0, ge=1)  # the mean length of a dropout
+    scale_error: float = Field(default=0.0, ge=0, le=0.3)
+    rotation_deg: float = Field(default=0.0, ge=0, le=45)
+    dropout: Pair[Share] = (0.0, 0.0)  # guidewire, catheter; the share of frames
+    burst_frames: float = Field(default=3.0, ge=1)  # the mean length of a dropout
     taken_for_sheathed: Share = 0.0  # the share of the wire's dropouts that are reported at the catheter
-    outliers: Annotated[tuple[Share, Share], _pair] = (0.0, 0.0)
+    outliers: Pair[Share] = (0.0, 0.0)
     outlier_mm: Length = 20.0
-    outlier_frames: float = Field(1.0, ge=1)
+    outlier_frames: float = Field(default=1.0, ge=1)
     swaps: Share = 0.0
-    latency_s: float = Field(0.0, ge=0, le=10)
+    latency_s: float = Field(default=0.0, ge=0, le=10)
 
 
 class _NoiseFile(Settings):

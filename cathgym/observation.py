@@ -33,7 +33,7 @@ def layout(action_size: int, roadmap: bool) -> dict[str, slice]:
     return {name: slice(end - size, end) for (name, size), end in zip(sizes.items(), ends, strict=True)}
 
 
-@njit(cache=True, fastmath=True)
+@njit(cache=True)
 def _look_ahead(route: np.ndarray, tip: np.ndarray, out: np.ndarray) -> None:
     """`route` has rows of x, y and arc length."""
     nearest, here = 1e18, 0.0
@@ -121,19 +121,12 @@ class ObservationBuilder:
         route = np.zeros((0, 3))
         if route_mm is not None:
             route_mm = np.asarray(route_mm, float)
-            if (
-                route_mm.ndim != 2
-                or route_mm.shape[1] != 2
-                or len(route_mm) < 2
-                or not np.isfinite(route_mm).all()
-            ):
+            if route_mm.ndim != 2 or route_mm.shape[1] != 2 or len(route_mm) < 2 or not np.isfinite(route_mm).all():
                 raise ValueError("route_mm is two or more finite (x, y) points, from the entry to the target")
             route = np.column_stack([route_mm, arc_lengths(route_mm)])
         actions = np.zeros(ACTION_HISTORY * self._action_size)
         self._state = self.points_mm, np.zeros(2), actions, np.array(target_mm, float), route
         return self.step(points_mm, found, np.zeros(self._action_size), 0.0)
 
-    def step(
-        self, points_mm: np.ndarray, found: np.ndarray, action: np.ndarray, elapsed_s: float
-    ) -> np.ndarray:
+    def step(self, points_mm: np.ndarray, found: np.ndarray, action: np.ndarray, elapsed_s: float) -> np.ndarray:
         return _advance(*self._state, points_mm, found, action, elapsed_s)

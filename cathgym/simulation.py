@@ -59,21 +59,15 @@ class SimulatedEnv(gym.Env[np.ndarray, np.ndarray]):
             raise ValueError(f"point_spacing_mm must be above 0 and at most 20, not {point_spacing_mm}")
         if noise is not None and observation != "noisy":
             raise ValueError("noise= applies only with observation='noisy'")
-        self._noise_models = (
-            load_noise("fitted" if noise is None else noise) if observation == "noisy" else []
-        )
+        self._noise_models = load_noise("fitted" if noise is None else noise) if observation == "noisy" else []
         self._degrade = validated(Degradation, degrade or {}, "degrade")
-        self._randomisation = (
-            TYPICAL if randomise is True else validated(Randomisation, randomise or {}, "randomise")
-        )
+        self._randomisation = TYPICAL if randomise is True else validated(Randomisation, randomise or {}, "randomise")
         self._randomised = bool(randomise)
         self._draw: Callable[[np.random.Generator], Scenario] | None = None
         if scenario == "arch":
             self._draw = partial(draw_arch, split=anatomies)
             scenario = self._draw(np.random.default_rng(0))
-        self._nominal = self.scenario = (
-            scenario if isinstance(scenario, Scenario) else load_scenario(scenario)
-        )
+        self._nominal = self.scenario = scenario if isinstance(scenario, Scenario) else load_scenario(scenario)
         self.engine_name = engine or ("pymunk" if self.scenario.is_flat else "rod")
         if self.engine_name == "pymunk" and not self.scenario.is_flat:
             raise ValueError("engine='pymunk' needs a flat scenario (z = 0): use engine='rod'")
@@ -104,9 +98,7 @@ class SimulatedEnv(gym.Env[np.ndarray, np.ndarray]):
             mechanics = np.random.default_rng(mechanics_seed)
             self.scenario = self._randomisation.vary(scenario, mechanics)
             self._drive = Drive(self._randomisation, mechanics)
-        starts = [
-            min(d.start_mm + rng.uniform(-1, 1) * START_SPREAD_MM, d.length_mm) for d in scenario.devices
-        ]
+        starts = [min(d.start_mm + rng.uniform(-1, 1) * START_SPREAD_MM, d.length_mm) for d in scenario.devices]
         if self.devices == 1:  # the catheter stays in the entry, as an introducer
             starts[1] = MIN_INSERTION_MM
         self.engine.reset(self.scenario, np.array(starts), rng.uniform(0, 2 * np.pi, 2))
@@ -216,7 +208,5 @@ class SimulatedEnv(gym.Env[np.ndarray, np.ndarray]):
         return points_mm, info["found"]
 
     def _observe_frame(self, info: dict[str, Any]) -> tuple[np.ndarray, dict[str, Any]]:
-        info.update(
-            {name: value.copy() for name, value in self._geometry.items()}, time_s=self._steps / CONTROL_HZ
-        )
+        info.update({name: value.copy() for name, value in self._geometry.items()}, time_s=self._steps / CONTROL_HZ)
         return self.frame().copy(), info

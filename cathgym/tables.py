@@ -21,9 +21,7 @@ class Row:
     def number(self, column: str) -> float:
         text = self.cells.get(column, "").strip()
         if re.fullmatch(r"[+-]?[1-9]\d{0,2},\d{3}", text):
-            raise ValueError(
-                f"{self.where}: {column} = {text!r} could be thousands or decimals: write it with a point"
-            )
+            raise ValueError(f"{self.where}: {column} = {text!r} could be thousands or decimals: write it with a point")
         try:
             if math.isfinite(value := float(text.replace(",", "."))):
                 return value
@@ -71,7 +69,5 @@ def _rows(path: Path, reader: "csv._reader", names: list[str], columns: Sequence
 def as_text(cell: object) -> object:
     """A name that a spreadsheet will not run as a formula."""
     return (
-        f"'{cell}"
-        if isinstance(cell, str) and cell.lstrip(" ").startswith(("=", "+", "-", "@", "\t", "\r"))
-        else cell
+        f"'{cell}" if isinstance(cell, str) and cell.lstrip(" ").startswith(("=", "+", "-", "@", "\t", "\r")) else cell
     )

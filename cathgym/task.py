@@ -16,10 +16,8 @@ REWARD_TERMS = ("reward_progress", "reward_step", "reward_force", "reward_arriva
 ROUTE_POINTS = 128
 
 
-@njit(cache=True, fastmath=True)
-def _way_left(
-    nodes: np.ndarray, distances: np.ndarray, tip: np.ndarray, first: int, stop: int
-) -> tuple[float, bool]:
+@njit(cache=True)
+def _way_left(nodes: np.ndarray, distances: np.ndarray, tip: np.ndarray, first: int, stop: int) -> tuple[float, bool]:
     """The shortest way from `tip` through a node that it lies beside, and whether one is in [first, stop)."""
     best, nearest, inside = 1e18, 1e18, False
     fallback = 0.0
@@ -53,9 +51,7 @@ class Task:
         depth = tree.depth_mm[route] + 1e-9 * np.arange(len(route))
         return rows_at(rows, depth, np.linspace(0, depth[-1], ROUTE_POINTS))
 
-    def judge(
-        self, tip_mm: np.ndarray, wall_force_n: float
-    ) -> tuple[bool, tuple[float, float, float, float]]:
+    def judge(self, tip_mm: np.ndarray, wall_force_n: float) -> tuple[bool, tuple[float, float, float, float]]:
         """Whether the tip has arrived, and the terms of this step's reward."""
         left_mm, in_branch = self._measure(tip_mm)
         arrived = in_branch and math.dist(tip_mm.tolist(), self._goal) <= ARRIVAL_MM

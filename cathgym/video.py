@@ -94,9 +94,7 @@ class VideoEnv(gym.Env[np.ndarray, np.ndarray]):
         frame = self._frame
         applied = np.array(frame.step.get("applied_action", action), np.float32)
         info = {"time_s": frame.time_s, "frame": frame.index, "applied_action": applied}
-        return check_frame(frame.image).copy(), info | {
-            name: value.copy() for name, value in self.geometry.items()
-        }
+        return check_frame(frame.image).copy(), info | {name: value.copy() for name, value in self.geometry.items()}
 
 
 def make_video(
@@ -126,9 +124,7 @@ def make_video(
             f"{source} has no scale, so mm are nominal at {DEFAULT_MM_PER_PX} a pixel: give mm_per_px=",
             stacklevel=2,
         )
-    return TrackedObservation(
-        env, calibration=known or Calibration.scale(DEFAULT_MM_PER_PX), **wrapper_settings
-    )
+    return TrackedObservation(env, calibration=known or Calibration.scale(DEFAULT_MM_PER_PX), **wrapper_settings)
 
 
 make_video.metadata = RENDER_METADATA  # type: ignore[attr-defined]

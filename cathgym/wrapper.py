@@ -49,20 +49,14 @@ class TrackedObservation(gym.Wrapper, gym.utils.RecordConstructorArgs):
         point_spacing_mm: float | None = None,
         **tracker_settings: Any,
     ) -> None:
-        arguments = {
-            name: value for name, value in locals().items() if name not in ("self", "env", "tracker_settings")
-        }
-        gym.utils.RecordConstructorArgs.__init__(
-            self, _disable_deepcopy=True, **arguments, **tracker_settings
-        )
+        arguments = {name: value for name, value in locals().items() if name not in ("self", "env", "tracker_settings")}
+        gym.utils.RecordConstructorArgs.__init__(self, _disable_deepcopy=True, **arguments, **tracker_settings)
         gym.Wrapper.__init__(self, env)
         space = env.observation_space
         if isinstance(space, spaces.Dict):
             images = [name for name, part in space.items() if _is_image(part)]
             if key not in images and (key is not None or len(images) != 1):
-                raise ValueError(
-                    f"key={key!r} must name the image to track; the observation's images are {images}"
-                )
+                raise ValueError(f"key={key!r} must name the image to track; the observation's images are {images}")
             key = key or images[0]
         elif not _is_image(space):
             raise ValueError(f"TrackedObservation needs an image observation, not {space}")
@@ -91,14 +85,10 @@ class TrackedObservation(gym.Wrapper, gym.utils.RecordConstructorArgs):
 
         def from_info(name: str, argument: str) -> Any:
             if name not in info:
-                raise ValueError(
-                    f"TrackedObservation needs {argument}{name!r} in the environment's info at reset"
-                )
+                raise ValueError(f"TrackedObservation needs {argument}{name!r} in the environment's info at reset")
             return info[name]
 
-        self.calibration = self._calibration or Calibration.of(
-            from_info("calibration", "mm_per_px=, calibration= or ")
-        )
+        self.calibration = self._calibration or Calibration.of(from_info("calibration", "mm_per_px=, calibration= or "))
         self._goal_px = np.array(
             from_info("target_px", "target_px= or ") if self._target_px is None else self._target_px
         )
@@ -112,14 +102,10 @@ class TrackedObservation(gym.Wrapper, gym.utils.RecordConstructorArgs):
         points_mm = self._track(observation)
         centre = (np.array(self.frame.shape[1::-1]) - 1) / 2
         entry_px = (
-            tracker.entry
-            if isinstance(tracker.entry, tuple)
-            else centre + centre * SIDES[tracker.entry or "bottom"]
+            tracker.entry if isinstance(tracker.entry, tuple) else centre + centre * SIDES[tracker.entry or "bottom"]
         )
-        entry_mm, target_mm = self.calibration.to_mm([entry_px, self._goal_px])
-        return self._report(
-            self._builder.reset(points_mm, self.result.found, entry_mm, target_mm, route_mm), info
-        )
+        entry_mm, target_mm = self.calibration.to_mm(np.array([entry_px, self._goal_px]))
+        return self._report(self._builder.reset(points_mm, self.result.found, entry_mm, target_mm, route_mm), info)
 
     def step(self, action: Any) -> tuple[np.ndarray, SupportsFloat, bool, bool, dict[str, Any]]:
         observation, reward, terminated, truncated, info = self.env.step(action)
@@ -128,9 +114,7 @@ class TrackedObservation(gym.Wrapper, gym.utils.RecordConstructorArgs):
             applied = np.clip(applied, self.action_space.low.ravel(), self.action_space.high.ravel())
         last_s, self._time_s = self._time_s, info.get("time_s", self._time_s + 1 / CONTROL_HZ)
         points_mm = self._track(observation)
-        state = self._builder.step(
-            points_mm, self.result.found, np.nan_to_num(applied), float(self._time_s - last_s)
-        )
+        state = self._builder.step(points_mm, self.result.found, np.nan_to_num(applied), float(self._time_s - last_s))
         state, info = self._report(state, info)
         return state, reward, terminated, truncated, info
 

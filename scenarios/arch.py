@@ -72,9 +72,7 @@ def aortic_arch(number: int) -> Scenario:
         (
             "left carotid",
             "brachiocephalic" if bovine else "aorta",
-            leaving(
-                carotid, (38, -6) if bovine else (2 + max(shift, 0) / 2, 2), to_neck(carotid), u(3.5, 4.4)
-            ),
+            leaving(carotid, (38, -6) if bovine else (2 + max(shift, 0) / 2, 2), to_neck(carotid), u(3.5, 4.4)),
         ),
         ("left subclavian", "aorta", leaving(subclavian, (10, 50), size * 80, u(4.2, 5))),
     ]
@@ -86,8 +84,7 @@ def aortic_arch(number: int) -> Scenario:
     lengths = {branch.name: arc_lengths(branch.rows_mm) for branch in branches}
     nearest = {"brachiocephalic": 28, "right carotid": 18, "right subclavian": 18}
     targets = tuple(
-        Target(branch=name, from_mm=nearest.get(name, 36), to_mm=lengths[name][-1] - 6)
-        for name, _, _ in layout[1:]
+        Target(branch=name, from_mm=nearest.get(name, 36), to_mm=lengths[name][-1] - 6) for name, _, _ in layout[1:]
     )
     # The catheter's tip starts in the descending aorta, 35 mm inside the view.
     start = float(np.interp(-68, -branches[0].rows_mm[:190, 1], lengths["aorta"][:190]))

@@ -21,9 +21,7 @@ def read_curves(path: Path, scale: float = 1.0, mm_per_px: float | None = None) 
         raise ValueError(f"{path} does not exist")
     suffix = path.suffix.lower()
     if path.is_dir():
-        files = natsorted(
-            p for p in path.iterdir() if p.name.lower().endswith(".mrk.json") and p.name[0] != "."
-        )
+        files = natsorted(p for p in path.iterdir() if p.name.lower().endswith(".mrk.json") and p.name[0] != ".")
         curves = [curve for file in files for curve in _read_slicer(file)]
     elif suffix in IMAGE_SUFFIXES:
         from cathgym.scenarios.silhouette import read_silhouette
@@ -32,9 +30,7 @@ def read_curves(path: Path, scale: float = 1.0, mm_per_px: float | None = None) 
     elif reader := {".json": _read_slicer, ".vtp": _read_vtp, ".swc": _read_swc}.get(suffix):
         curves = reader(path)
     else:
-        raise ValueError(
-            f"{path} is not a .mrk.json, .vtp or .swc file, an image, or a folder of .mrk.json files"
-        )
+        raise ValueError(f"{path} is not a .mrk.json, .vtp or .swc file, an image, or a folder of .mrk.json files")
     curves = [(name, rows) for name, rows in curves if len(rows) > 1 and np.ptp(rows[:, :3], axis=0).any()]
     if not curves:
         raise ValueError(f"{path} holds no centreline curves")
@@ -53,9 +49,7 @@ def _read_slicer(path: Path) -> list[tuple[str, np.ndarray]]:
             points = np.array([point["position"] for point in markup["controlPoints"]], float).reshape(-1, 3)
             if markup.get("coordinateSystem") == "RAS":
                 points *= (-1, -1, 1)
-            measured = {
-                m["name"].lower(): m.get("controlPointValues", []) for m in markup.get("measurements", [])
-            }
+            measured = {m["name"].lower(): m.get("controlPointValues", []) for m in markup.get("measurements", [])}
             curves.append((name, points, np.array(measured.get("radius", []), float).ravel()))
     except (ValueError, KeyError, TypeError, AttributeError) as error:
         raise ValueError(f"{path} is not a 3D Slicer markups file: {error!r}") from None
@@ -81,12 +75,8 @@ def _read_vtp(path: Path) -> list[tuple[str, np.ndarray]]:
     named = {arrays.GetArrayName(i).lower(): arrays.GetArray(i) for i in range(arrays.GetNumberOfArrays())}
     radii = next((named[name] for name in RADIUS_ARRAYS if name in named), None)
     if radii is None:
-        raise ValueError(
-            f"{path} has no radii: it needs a point array named MaximumInscribedSphereRadius or Radius"
-        )
-    rows = np.column_stack(
-        [vtk_to_numpy(reader.GetOutput().GetPoints().GetData()), vtk_to_numpy(radii)]
-    ).astype(float)
+        raise ValueError(f"{path} has no radii: it needs a point array named MaximumInscribedSphereRadius or Radius")
+    rows = np.column_stack([vtk_to_numpy(reader.GetOutput().GetPoints().GetData()), vtk_to_numpy(radii)]).astype(float)
     cells = np.split(vtk_to_numpy(lines.GetConnectivityArray()), vtk_to_numpy(lines.GetOffsetsArray())[1:-1])
     return [(f"curve {i}", rows[cell]) for i, cell in enumerate(cells)]
 
@@ -96,9 +86,7 @@ def _read_swc(path: Path) -> list[tuple[str, np.ndarray]]:
     try:
         table = np.loadtxt(io.StringIO(text + "\n0 0 0 0 0 0 0"), usecols=range(7), ndmin=2)[:-1]
     except ValueError as error:
-        raise ValueError(
-            f"{path} is not SWC (id, type, x, y, z, radius, parent, split by spaces): {error}"
-        ) from None
+        raise ValueError(f"{path} is not SWC (id, type, x, y, z, radius, parent, split by spaces): {error}") from None
     if not np.isfinite(table).all():
         raise ValueError(f"{path} holds a value that is not a finite number")
     if len(table) and table[:, 5].min() <= 0:

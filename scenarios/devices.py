@@ -20,11 +20,11 @@ class Device(Settings):
     diameter_mm: float = Field(gt=0, le=10)
     stiffness_n_mm2: float = Field(gt=0)  # bending stiffness of the shaft, EI
     tip_stiffness_n_mm2: float = Field(gt=0)
-    soft_mm: float = Field(20.0, ge=0)  # the length with the tip's stiffness
-    transition_mm: float = Field(30.0, gt=0)  # over which it rises to the shaft's
-    bend_deg: float = Field(0.0, ge=0, le=360)
-    bend_radius_mm: float = Field(12.0, ge=1)
-    straight_end_mm: float = Field(0.0, ge=0)
+    soft_mm: float = Field(default=20.0, ge=0)  # the length with the tip's stiffness
+    transition_mm: float = Field(default=30.0, gt=0)  # over which it rises to the shaft's
+    bend_deg: float = Field(default=0.0, ge=0, le=360)
+    bend_radius_mm: float = Field(default=12.0, ge=1)
+    straight_end_mm: float = Field(default=0.0, ge=0)
 
     @property
     def bend_mm(self) -> float:

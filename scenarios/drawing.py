@@ -27,9 +27,7 @@ def draw_scenario(scenario: Scenario, path: Path) -> None:
     for axes, across in zip(figure.subplots(1, len(columns), squeeze=False)[0], columns, strict=True):
         width, at = 2 * rows[:, 3], points[:, [across, 1]]
         axes.add_collection(
-            EllipseCollection(
-                width, width, 0, units="xy", offsets=at, offset_transform=axes.transData, color="#d9dde3"
-            )
+            EllipseCollection(width, width, 0, units="xy", offsets=at, offset_transform=axes.transData, color="#d9dde3")
         )
         for span in tree.spans.values():
             axes.plot(*nodes[span][:, [across, 1]].T, color="#8a93a0", linewidth=0.6)
@@ -45,16 +43,12 @@ def draw_scenario(scenario: Scenario, path: Path) -> None:
                     fontsize=8,
                     parse_math=False,
                 )
-        axes.plot(
-            *nodes[: start + 1, [across, 1]].T, color="#b97a00", linewidth=2, label="guidewire at reset"
-        )
+        axes.plot(*nodes[: start + 1, [across, 1]].T, color="#b97a00", linewidth=2, label="guidewire at reset")
         axes.plot(*nodes[0, [across, 1]], "o", color="#0a6ebd", label="entry")
         if across == 0:
             left, top, right, bottom = scenario.box_mm
             axes.add_patch(
-                Rectangle(
-                    (left, top), right - left, bottom - top, fill=False, linestyle="--", label="in view"
-                )
+                Rectangle((left, top), right - left, bottom - top, fill=False, linestyle="--", label="in view")
             )
             figure.legend(loc="outside lower center", ncols=4, frameon=False)
         axes.set_aspect("equal", "datalim")

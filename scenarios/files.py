@@ -26,8 +26,8 @@ class _BranchTable(Settings):
 class _Document(Settings):
     format_version: int
     name: str
-    friction: float = Field(0.1, ge=0, le=2)
-    max_steps: int = Field(200, ge=1)
+    friction: float = Field(default=0.1, ge=0, le=2)
+    max_steps: int = Field(default=200, ge=1)
     view: View = View()
     guidewire: Device = GUIDEWIRE
     catheter: Device = CATHETER
@@ -47,9 +47,7 @@ def load_scenario(source: str | Path) -> Scenario:
     document = read_settings(path, _Document, FORMAT_VERSION)
     try:
         tree = VesselTree([Branch(b.name, np.array(b.rows_mm), b.parent) for b in document.branches])
-        settings = {
-            key: getattr(document, key) for key in ("guidewire", "catheter", "view", "friction", "max_steps")
-        }
+        settings = {key: getattr(document, key) for key in ("guidewire", "catheter", "view", "friction", "max_steps")}
         return Scenario(document.name, tree, tuple(document.targets), **settings)
     except ValueError as error:
         raise ValueError(f"{path}: {error}") from None
@@ -61,10 +59,7 @@ def scenario_toml(scenario: Scenario) -> str:
         "name": scenario.name,
         "friction": scenario.friction,
         "max_steps": scenario.max_steps,
-        **{
-            key: getattr(scenario, key).model_dump(exclude_none=True)
-            for key in ("view", "guidewire", "catheter")
-        },
+        **{key: getattr(scenario, key).model_dump(exclude_none=True) for key in ("view", "guidewire", "catheter")},
         "targets": [target.model_dump() for target in scenario.targets],
     }
     parts = [tomlkit.dumps(settings)]

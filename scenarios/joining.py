@@ -22,14 +22,10 @@ class CurveGraph:
             raise ValueError(f"the curves total {total:.0f} mm; a tree has up to {MAX_LENGTH_MM:.0f} mm")
         order = np.argsort([-arc[-1] for arc in arcs], kind="stable")
         pieces = [
-            rows_at(
-                curves[i].rows_mm, arcs[i], np.linspace(0, arcs[i][-1], int(arcs[i][-1] / SPACING_MM) + 2)
-            )
+            rows_at(curves[i].rows_mm, arcs[i], np.linspace(0, arcs[i][-1], int(arcs[i][-1] / SPACING_MM) + 2))
             for i in order
         ]
-        kept = [
-            (curves[i].name, rows) for i, rows in zip(order, _unshared(pieces), strict=True) if len(rows) > 1
-        ]
+        kept = [(curves[i].name, rows) for i, rows in zip(order, _unshared(pieces), strict=True) if len(rows) > 1]
         self.names = [name for name, _ in kept]
         self.rows = np.vstack([rows for _, rows in kept])
         self.curve_of = np.repeat(np.arange(len(kept)), [len(rows) for _, rows in kept])
@@ -99,9 +95,7 @@ class CurveGraph:
                 same = [n for n in onward if self.curve_of[n] == self.curve_of[nodes[-1]]]
                 unnamed = [n for n in onward if is_unnamed(self.names[self.curve_of[n]])]
                 choices = same if not is_unnamed(name) else [*same, *unnamed]
-                follow = max(
-                    choices, key=lambda n: bulk[n] if parent is None else (n in same, bulk[n]), default=None
-                )
+                follow = max(choices, key=lambda n: bulk[n] if parent is None else (n in same, bulk[n]), default=None)
                 pending += [(n, name) for n in onward if n != follow and children[n]]
                 if follow is None:
                     break
@@ -126,9 +120,7 @@ def _unshared(pieces: list[np.ndarray]) -> list[np.ndarray]:
     gaps, near = KDTree(rows[leaders, :3]).query(rows[:, :3], k=range(1, min(len(leaders), 16) + 1))
     shared = ((curve_of[leaders[near]] < curve_of[:, None]) & (gaps < 0.6 + 0.1 * rows[:, 3:])).any(axis=1)
     kept = []
-    for piece, covered in zip(
-        pieces, np.split(shared, np.cumsum([len(p) for p in pieces])[:-1]), strict=True
-    ):
+    for piece, covered in zip(pieces, np.split(shared, np.cumsum([len(p) for p in pieces])[:-1]), strict=True):
         own = np.flatnonzero(~covered)
         kept.append(piece[max(own[0] - 1, 0) : own[-1] + 2] if len(own) else piece[:0])
     return kept

@@ -14,9 +14,7 @@ MAX_TARGETS = 8
 TARGET_SPAN_MM = (15.0, 70.0)  # along a branch, from where it has left its parent
 
 
-def propose_scenario(
-    name: str, curves: list[Branch], entry_mm: np.ndarray | None = None
-) -> tuple[Scenario, list[str]]:
+def propose_scenario(name: str, curves: list[Branch], entry_mm: np.ndarray | None = None) -> tuple[Scenario, list[str]]:
     """The scenario, and a line for each choice made."""
     rows = np.vstack([curve.rows_mm for curve in curves])
     size, widest = np.ptp(rows[:, :3], axis=0).max(), rows[:, 3].max()
@@ -38,7 +36,7 @@ def propose_scenario(
     steps = max(int(3 * (tree.depth_mm[ends].max() - start)), 200)
     notes = [
         f"Joined {len(curves)} curves into {len(tree.branches)} branches.",
-        f"Entry: the end of {tree.branches[0].name!r} at {graph.rows[entry, :3].round(1).tolist()}; --entry picks another.",
+        f"Entry: the end of {tree.branches[0].name!r} at {graph.rows[entry, :3].round(1).tolist()} (see --entry).",
         "Targets: " + ", ".join(f"{t.branch} ({t.from_mm:g} to {t.to_mm:g} mm)" for t in targets) + ".",
         f"View: {placed}.",
         f"Devices: a {guidewire.diameter_mm:g} mm guidewire in a {catheter.diameter_mm:g} mm catheter, "
@@ -60,26 +58,18 @@ def _targets(tree: VesselTree) -> tuple[tuple[Target, ...], list[int]]:
             narrowest[:4] = narrowest[:4].max()  # the entry's rounded end is no obstacle
         narrowest[span] = np.minimum.accumulate(narrowest[span])
         along = tree.along_mm[span]
-        low, high = (
-            (clear_mm + at for at in TARGET_SPAN_MM) if span.start else (max(0.75 * along[-1], 50), np.inf)
-        )
+        low, high = (clear_mm + at for at in TARGET_SPAN_MM) if span.start else (max(0.75 * along[-1], 50), np.inf)
         usable = np.flatnonzero(
             (along >= low) & (along <= min(high, along[-1] - 4)) & (narrowest[span] >= NARROWEST_MM)
         )
         if len(usable):
             first, last = along[usable[[0, -1]]].round(1)
-            offers.append(
-                (Target(branch=branch.name, from_mm=first, to_mm=last), span.start + int(usable[-1]))
-            )
+            offers.append((Target(branch=branch.name, from_mm=first, to_mm=last), span.start + int(usable[-1])))
     sides = [offer for offer in offers if offer[0].branch != tree.branches[0].name]
     named = [offer for offer in sides if not is_unnamed(offer[0].branch)]
-    chosen = (
-        named or sorted(sides if len(sides) > 2 else offers, key=lambda o: -narrowest[o[1]])[:MAX_TARGETS]
-    )
+    chosen = named or sorted(sides if len(sides) > 2 else offers, key=lambda o: -narrowest[o[1]])[:MAX_TARGETS]
     if not chosen:
-        raise ValueError(
-            f"no branch is long enough for a target and {2 * NARROWEST_MM:g} mm wide all the way to it"
-        )
+        raise ValueError(f"no branch is long enough for a target and {2 * NARROWEST_MM:g} mm wide all the way to it")
     return tuple(target for target, _ in chosen), [end for _, end in chosen]
 
 
@@ -113,8 +103,5 @@ def _face_the_viewer(tree: VesselTree, nodes: np.ndarray, ends: list[int]) -> tu
         if (points[0] - centre) @ axes[0] < 0:  # turn, never mirror
             axes *= [[-1], [1], [-1]]
         note += f" and turned to be seen along {axes[2].round(2).tolist()}, with the entry at the bottom"
-    moved = [
-        np.column_stack([((b.rows_mm[:, :3] - centre) @ axes.T).round(6), b.rows_mm[:, 3]])
-        for b in tree.branches
-    ]
+    moved = [np.column_stack([((b.rows_mm[:, :3] - centre) @ axes.T).round(6), b.rows_mm[:, 3]]) for b in tree.branches]
     return VesselTree([replace(b, rows_mm=rows) for b, rows in zip(tree.branches, moved, strict=True)]), note

@@ -60,9 +60,7 @@ class Scenario:
         trunk = self.tree.along_mm[self.tree.branch_of == 0][-1]
         for device in self.devices:
             if device.start_mm > min(device.length_mm, trunk):
-                raise ValueError(
-                    f"start_mm = {device.start_mm:g} is past the end of the device or the first branch"
-                )
+                raise ValueError(f"start_mm = {device.start_mm:g} is past the end of the device or the first branch")
         for target in self.targets:
             route = self.tree.route(int(self.target_nodes(target)[-1]))
             if 2 * self.tree.nodes_mm[route, 3].min() <= self.guidewire.diameter_mm:

@@ -2,9 +2,9 @@
 
 import tomllib
 from pathlib import Path
-from typing import TypeVar
+from typing import Annotated, TypeVar
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError
 
 MAX_FILE_MB = 50
 
@@ -16,6 +16,11 @@ class Settings(BaseModel):
 
 
 S = TypeVar("S", bound=BaseModel)
+T = TypeVar("T")
+# One number stands for both members.
+Pair = Annotated[
+    tuple[T, T], BeforeValidator(lambda value: value if isinstance(value, list | tuple) else (value, value))
+]
 
 
 def check_choice(name: str, value: object, choices: tuple[str, ...]) -> None:

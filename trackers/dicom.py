@@ -51,15 +51,11 @@ def dicom_scale(path: Path, notes: list[str]) -> tuple[float, float] | None:
     if len(at_detector) == 2 and (len(spacing) != 2 or np.array_equal(spacing, at_detector)):
         far, near = _numbers(header, "DistanceSourceToDetector"), _numbers(header, "DistanceSourceToPatient")
         factor = (
-            far / near
-            if len(far) == len(near) == 1
-            else _numbers(header, "EstimatedRadiographicMagnificationFactor")
+            far / near if len(far) == len(near) == 1 else _numbers(header, "EstimatedRadiographicMagnificationFactor")
         )
         spacing = at_detector / factor if len(factor) == 1 else spacing
     if len(spacing) != 2 or not (spacing > 0).all():
-        notes.append(
-            "the DICOM gives no scale at the patient; without --mm-per-px, points are in pixels only"
-        )
+        notes.append("the DICOM gives no scale at the patient; without --mm-per-px, points are in pixels only")
         return None
     return float(spacing[1]), float(spacing[0])
 
@@ -70,9 +66,7 @@ def dicom_frames(path: Path, notes: list[str]) -> Iterator[tuple[np.ndarray, flo
     from pydicom.pixels import iter_pixels
 
     count = int(_numbers(header, "NumberOfFrames").max(initial=1))
-    increments, period, rate = (
-        _numbers(header, name) for name in ("FrameTimeVector", "FrameTime", "CineRate")
-    )
+    increments, period, rate = (_numbers(header, name) for name in ("FrameTimeVector", "FrameTime", "CineRate"))
     times_ms = np.cumsum(increments) if len(increments) == count else None
     period = period if len(period) else 1000 / rate
     frames, index = iter_pixels(path), 0
@@ -87,9 +81,9 @@ def dicom_frames(path: Path, notes: list[str]) -> Iterator[tuple[np.ndarray, flo
             notes.append(f"{path} is cut short: it holds {index} of {count} frames")
             return
         if header.get("PhotometricInterpretation") == "MONOCHROME1":
-            image = (
-                2 ** (header.BitsStored - header.PixelRepresentation) - 1 - image.astype(np.int32)
-            ).astype(np.uint16)
+            image = (2 ** (header.BitsStored - header.PixelRepresentation) - 1 - image.astype(np.int32)).astype(
+                np.uint16
+            )
         time_ms = times_ms[index] if times_ms is not None else index * period[0] if len(period) else None
         yield image, None if time_ms is None else float(time_ms) / 1000
         index += 1

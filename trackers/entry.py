@@ -44,8 +44,6 @@ def entry_distances(entry: Entry, picture: Picture, points: np.ndarray) -> np.nd
     else:
         dx, dy = SIDES[entry]
         axis, way = (1, dx) if dx else (0, dy)
-        depth = (
-            np.cumsum(exposed, axis) if way < 0 else np.flip(np.cumsum(np.flip(exposed, axis), axis), axis)
-        )
+        depth = np.cumsum(exposed, axis) if way < 0 else np.flip(np.cumsum(np.flip(exposed, axis), axis), axis)
     x, y = np.clip(points // GRID_PX, 0, np.subtract(exposed.shape[::-1], 1)).astype(int).T
     return np.maximum(depth[y, x].astype(float) - 1, 0) * GRID_PX

@@ -61,11 +61,15 @@ class _Window:
 
     def is_catheter(self, path: np.ndarray) -> bool:
         shaft = path[-16:-3]
-        return len(shaft) > 0 and is_catheter(self._sight, values_at(self.maps[IS_CATHETER], shaft), centred(self.maps[DEVICE], shaft)[1])
+        return len(shaft) > 0 and is_catheter(
+            self._sight, values_at(self.maps[IS_CATHETER], shaft), centred(self.maps[DEVICE], shaft)[1]
+        )
 
     def _holds(self, point: np.ndarray, margin: float = 0.0) -> bool:
         x, y = point.tolist()
-        return self._low[0] + margin <= x < self._high[0] - margin and self._low[1] + margin <= y < self._high[1] - margin
+        return (
+            self._low[0] + margin <= x < self._high[0] - margin and self._low[1] + margin <= y < self._high[1] - margin
+        )
 
     def _tip(self, shaft: np.ndarray, sureness: float) -> Tip | None:
         if len(shaft) < 3 or not self._holds(shaft[0]):
@@ -95,7 +99,9 @@ def follow(segmenter: Segmenter, picture: Picture, sight: Sight, history: Histor
         return None
     if has_wire and has_catheter and not close:
         for size in WINDOWS_PX:
-            if junction := _Window(segmenter, picture, sight, expected[1], size).junction_near_centre(history.headings[1]):
+            if junction := _Window(segmenter, picture, sight, expected[1], size).junction_near_centre(
+                history.headings[1]
+            ):
                 break
         else:
             return None

@@ -9,6 +9,7 @@ JUMP_PX = 70.0  # in one frame; a whipping tip moves about half as far
 SURE = 0.9  # a tip this certain may jump
 FORGET_AFTER = 5  # frames without a device, after which it may turn up anywhere
 GRID_PX = 4
+MARGIN_PX = 48
 
 
 class History:
@@ -18,7 +19,8 @@ class History:
         self.tips = np.full((2, 2), np.nan)  # in the last frame
         self.start = np.zeros(2)  # of the shaft
         self.headings = np.zeros((2, 2))  # up the shaft from each tip
-        self._since_look = 0
+        self._since_look = self._since_whole = 0
+        self._path = np.zeros((0, 2))
         self._velocity = np.zeros((2, 2))
         self._known = np.full((2, 2), np.nan)  # when last found
         self._refused = np.full((2, 2), np.nan)
@@ -28,7 +30,18 @@ class History:
 
     def look_is_due(self, every: int) -> bool:
         """Sooner while the catheter is missing: only a whole look can find it again."""
-        return bool(self._since_look >= (min(self._missed[1] / 2 + 0.5, every) if self._missed[1] else every))
+        return bool(self._since_whole >= every or (self._missed[1] and self._since_look >= self._missed[1] / 2 + 0.5))
+
+    def region(self, shape: tuple[int, ...], every: int) -> tuple[slice, slice] | None:
+        """Where the shaft must be if it is still the one last traced. None when a whole look is due."""
+        if not len(self._path) or self._since_whole >= every:
+            return None
+        points = np.vstack([self._path, self._known[np.isfinite(self._known[:, 0])]])
+        (left, top), (right, bottom) = (
+            (points.min(axis=0) - MARGIN_PX).astype(int),
+            (points.max(axis=0) + MARGIN_PX).astype(int),
+        )
+        return slice(max(top, 0), min(bottom, shape[0])), slice(max(left, 0), min(right, shape[1]))
 
     def expected(self) -> np.ndarray:
         return self.tips + 0.4 * self._velocity
@@ -43,11 +56,13 @@ class History:
             weights += 0.5 * self._followed[y, x]
         return weights
 
-    def note_look(self, device: np.ndarray, sighting: Sighting, trusted: bool) -> None:
+    def note_look(self, device: np.ndarray, sighting: Sighting, trusted: bool, whole: bool) -> None:
         self._since_look = 0
         seen = cv2.dilate((device > 0.1).view(np.uint8), np.ones((7, 7), np.uint8))[::GRID_PX, ::GRID_PX] > 0
-        self._still = seen if self._still is None else self._still & seen
+        if whole:
+            self._since_whole, self._still = 0, seen if self._still is None else self._still & seen
         if trusted and sighting.path is not None:
+            self._path = sighting.path
             self.start = sighting.path[min(16, len(sighting.path) - 1)]
             self._followed = np.zeros(seen.shape, np.uint8)
             cv2.polylines(self._followed, [(sighting.path / GRID_PX).astype(np.int32)], False, 1, 3)
@@ -69,4 +84,5 @@ class History:
         self._known[found], self.tips = tips[found], tips
         self._missed = (self._missed + 1) * ~found
         self._since_look += 1
+        self._since_whole += 1
         return found

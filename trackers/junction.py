@@ -22,7 +22,9 @@ def _junction(path: np.ndarray, index: int, tip: np.ndarray, certainty: float) -
     return Junction(np.vstack([tip, path[: max(index - 1, 1)][::-1]]), certainty)
 
 
-def marked_junction(maps: np.ndarray, grey: np.ndarray, white: float, path: np.ndarray, prior: float = 0.0) -> Junction | None:
+def marked_junction(
+    maps: np.ndarray, grey: np.ndarray, white: float, path: np.ndarray, prior: float = 0.0
+) -> Junction | None:
     """Weighs the network's marks against how the picture's shadow thins along `path`, which runs to the tip.
 
     The network sees a few dozen pixels and cannot know the scale, whereas the shadow compares the whole shaft.
@@ -37,8 +39,9 @@ def marked_junction(maps: np.ndarray, grey: np.ndarray, white: float, path: np.n
     # Beside the free end there is too little wire to measure, and the mark decides alone.
     measurable = np.minimum(np.arange(len(path))[::-1] / 12, 1)
     odds = 3.5 * near + 1.25 * (far + whole) - 2.2 * measurable + prior
-    # A shaft also thins where it passes behind something.
-    odds -= 8 * np.maximum(0.5 - minimum_filter1d(seen[:-2], 2 * NEAR_PX), 0)[np.minimum(np.arange(len(path)), len(path) - 3)]
+    # A shaft thins only once, though it seems to where it passes behind something dark.
+    odds -= 3 * np.maximum(whole.max() - whole - 0.4, 0)
+    odds -= 12 * np.maximum(np.median(shadow[:, 2]) - minimum_filter1d(shadow[:, 2], 3 * NEAR_PX) - 0.35, 0)
     # Nor is there a wire where everything beyond looks like catheter.
     beyond = np.cumsum((seen * values_at(maps[IS_CATHETER], path))[::-1]) / (np.cumsum(seen[::-1]) + 6)
     odds -= 6 * np.maximum(beyond[::-1] - 0.55, 0)

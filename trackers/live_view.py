@@ -35,9 +35,7 @@ class LiveView:
 
         self._server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
         self.url = f"http://127.0.0.1:{self._server.server_port}{self._path}"
-        threading.Thread(
-            target=self._server.serve_forever, args=(0.05,), name="live-view", daemon=True
-        ).start()
+        threading.Thread(target=self._server.serve_forever, args=(0.05,), name="live-view", daemon=True).start()
 
     def show(self, rgb: np.ndarray) -> None:
         with self._changed:
@@ -65,8 +63,7 @@ class LiveView:
                 bgr = cv2.cvtColor(sent, cv2.COLOR_RGB2BGR)
                 jpeg = cv2.imencode(".jpg", bgr, [cv2.IMWRITE_JPEG_QUALITY, self._quality])[1].tobytes()
                 out.write(
-                    b"Content-Type: image/jpeg\r\nContent-Length: %d\r\n\r\n%b\r\n--frame\r\n"
-                    % (len(jpeg), jpeg)
+                    b"Content-Type: image/jpeg\r\nContent-Length: %d\r\n\r\n%b\r\n--frame\r\n" % (len(jpeg), jpeg)
                 )
         except OSError:
             return  # the viewer left

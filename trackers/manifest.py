@@ -28,7 +28,7 @@ class SegmenterManifest(Stored):
     kind: Literal["segmenter"] = "segmenter"
     architecture: Architecture = "compact"
     classes: Literal[2, 3] = 3
-    base_channels: int = Field(16, ge=1, le=128)  # of the paper's U-Nets
+    base_channels: int = Field(default=16, ge=1, le=128)  # of the paper's U-Nets
     training: dict[str, str | int | float | None] = Field(default_factory=dict)
 
 

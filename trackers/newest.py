@@ -57,9 +57,7 @@ class NewestFrame:
                 arrived = time.monotonic()
                 if self._closing:
                     break
-                same = self._image is not None and np.array_equal(
-                    frame.image[::4, ::4], self._image[::4, ::4]
-                )
+                same = self._image is not None and np.array_equal(frame.image[::4, ::4], self._image[::4, ::4])
                 with self._changed:
                     self._image, self._differed = frame.image, self._differed if same else arrived
                     self._arrivals.append(arrived)

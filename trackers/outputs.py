@@ -86,11 +86,7 @@ class Movie:
                 self._writer.release()
         elif self._held:
             first, *rest = map(Image.fromarray, self._held)
-            extra = (
-                {"save_all": True, "append_images": rest, "duration": 1000 / self._fps(), "loop": 0}
-                if rest
-                else {}
-            )
+            extra = {"save_all": True, "append_images": rest, "duration": 1000 / self._fps(), "loop": 0} if rest else {}
             first.save(self._path, **extra)  # type: ignore[arg-type]
 
     def _fps(self) -> float:

@@ -16,9 +16,7 @@ from cathgym.trackers.tips import Sight, Sighting
 Distance = Callable[[np.ndarray], np.ndarray]
 SAMPLES_PX = (0, 5, 10)
 MAX_COMPONENTS = 500
-NEIGHBOURS = sorted(
-    ((u, v) for u in (-1, 0, 1) for v in (-1, 0, 1) if u or v), key=lambda n: abs(n[0] * n[1])
-)
+NEIGHBOURS = sorted(((u, v) for u in (-1, 0, 1) for v in (-1, 0, 1) if u or v), key=lambda n: abs(n[0] * n[1]))
 
 
 @dataclass(frozen=True)
@@ -75,9 +73,7 @@ def _sample(pixels: np.ndarray, from_entry: Distance) -> np.ndarray:
     mask = np.zeros((pixels.max(axis=0) - origin + 2)[::-1], np.uint8)
     mask[tuple((pixels - origin).T[::-1])] = 1
     skeleton = skeletonize(mask, method="lee").astype(np.uint8)
-    ends = np.argwhere(skeleton & (cv2.boxFilter(skeleton, -1, (3, 3), normalize=False, borderType=0) == 2))[
-        :, ::-1
-    ]
+    ends = np.argwhere(skeleton & (cv2.boxFilter(skeleton, -1, (3, 3), normalize=False, borderType=0) == 2))[:, ::-1]
     if len(ends) < 2:
         ends = np.vstack(cv2.findContours(mask, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_NONE)[0])[:, 0]
     path, arc = [_farthest(ends + origin, from_entry) - origin], [0.0]

@@ -25,11 +25,7 @@ def check_frame(frame: np.ndarray) -> np.ndarray:
     frame = np.asarray(frame)
     if frame.ndim == 3 and frame.shape[0] in (1, 3) and frame.shape[2] > 4:
         frame = frame.transpose(1, 2, 0)
-    if (
-        frame.dtype.kind not in "buif"
-        or frame.ndim not in (2, 3)
-        or frame.shape[2:] not in ((), (1,), (3,), (4,))
-    ):
+    if frame.dtype.kind not in "buif" or frame.ndim not in (2, 3) or frame.shape[2:] not in ((), (1,), (3,), (4,)):
         raise ValueError(f"a frame is a grey, RGB or RGBA array, not {frame.dtype} of shape {frame.shape}")
     height, width = frame.shape[:2]
     if min(height, width) < MIN_SIDE_PX or max(height, width) > MAX_SIDE_PX:
@@ -56,9 +52,7 @@ class Picture:
         image = frame if viewing.polarity == "colour" else to_grey(frame)
         if reference is not None:
             if reference.shape != frame.shape[:2]:
-                raise ValueError(
-                    f"the reference frame is {reference.shape[::-1]} px, the frames {frame.shape[1::-1]}"
-                )
+                raise ValueError(f"the reference frame is {reference.shape[::-1]} px, the frames {frame.shape[1::-1]}")
             image = to_grey(image)
             image = (image * np.float32(1 / white_level(image)) + 0.06) / reference
         if viewing.zoom != 1:
@@ -68,10 +62,13 @@ class Picture:
             image = 1.15 * float(image.max()) - image.astype(np.float32)
         elif viewing.polarity == "colour":
             image = cv2.convertScaleAbs(image, alpha=255 / (float(image.max()) or 1))
-            apart = cv2.absdiff(image, cv2.medianBlur(image, 21))
-            image = 300 - (apart if apart.ndim == 2 else np.maximum.reduce(cv2.split(apart))).astype(
-                np.float32
+            # Each alone leaves something of wide shapes: the median their curved edges, the top hats their corners.
+            hats = (
+                cv2.morphologyEx(image, kind, np.ones((15, 15), np.uint8))
+                for kind in (cv2.MORPH_TOPHAT, cv2.MORPH_BLACKHAT)
             )
+            apart = np.minimum(cv2.absdiff(image, cv2.medianBlur(image, 21)), np.maximum(*hats))
+            image = 300 - (apart if apart.ndim == 2 else np.maximum.reduce(cv2.split(apart))).astype(np.float32)
         self.grey = image
         self.white = white_level(image)
 
@@ -95,8 +92,6 @@ def viewings(frame: np.ndarray, mm_per_px: float | None) -> list[Viewing]:
     else:
         zoom = 2.0 ** min(np.floor(np.log2(1280 / side)), 0)
     zoom = max(float(zoom), 2 * MIN_SIDE_PX / min(frame.shape[:2]) if zoom < 1 else 0)
-    others = [
-        z for z in (zoom / 2, zoom * 2) if 96 <= z * side <= 2048 and z * min(frame.shape[:2]) >= MIN_SIDE_PX
-    ]
+    others = [z for z in (zoom / 2, zoom * 2) if 96 <= z * side <= 2048 and z * min(frame.shape[:2]) >= MIN_SIDE_PX]
     others = [z for z in others if z <= 1 or side <= 320]
     return [Viewing(zoom), *map(Viewing, others), Viewing(zoom, "bright"), Viewing(zoom, "colour")]

@@ -54,7 +54,11 @@ class Pipeline:
         # A tracker with memory places its windows by the last result, so inference waits for that.
         self._turn = threading.Semaphore(1 if self._tracker.has_memory else 2)
         boxes: list[queue.Queue] = [queue.Queue(1 if self._live else QUEUE_FRAMES) for _ in STAGES]
-        steps = (self._tracker.preprocess, self._tracker.infer, self._tracker.postprocess)
+        steps: tuple[Callable[[Any], Any], ...] = (
+            self._tracker.preprocess,
+            self._tracker.infer,
+            self._tracker.postprocess,
+        )
         jobs = [self._read(), *map(self._work, STAGES[1:], steps, boxes)]
         threads = [
             threading.Thread(target=self._run, args=(name, stage, box), name=f"pipeline-{name}", daemon=True)

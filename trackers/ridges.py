@@ -10,7 +10,7 @@ SPOT_MASS = 2 * math.pi * 1.5**2  # of a certain tip's mark
 SPOT_REACH_PX = 5
 
 
-@njit(cache=True, fastmath=True, nogil=True)
+@njit(cache=True, nogil=True)
 def value_at(image: np.ndarray, x: float, y: float) -> float:
     """Bilinear, and zero outside."""
     h, w = image.shape
@@ -29,7 +29,7 @@ def values_at(image: np.ndarray, points: np.ndarray) -> np.ndarray:
     return np.array([value_at(image, x, y) for x, y in points])
 
 
-@njit(cache=True, fastmath=True, nogil=True)
+@njit(cache=True, nogil=True)
 def cross_section(device: np.ndarray, x: float, y: float, dx: float, dy: float) -> tuple[float, float]:
     """How far to the left of a heading the device's middle lies, and its width."""
     mass, moment = 0.0, 0.0
@@ -57,7 +57,7 @@ def centred(device: np.ndarray, path: np.ndarray) -> tuple[np.ndarray, np.ndarra
     return out, widths
 
 
-@njit(cache=True, fastmath=True, nogil=True)
+@njit(cache=True, nogil=True)
 def toward_shaft(device: np.ndarray, tip: np.ndarray) -> np.ndarray:
     """The direction from a free end in which its device lies."""
     heading = np.zeros(2)
@@ -69,7 +69,7 @@ def toward_shaft(device: np.ndarray, tip: np.ndarray) -> np.ndarray:
     return heading
 
 
-@njit(cache=True, fastmath=True, nogil=True)
+@njit(cache=True, nogil=True)
 def walk(device: np.ndarray, start: np.ndarray, heading: np.ndarray, steps: int) -> np.ndarray:
     """A path of 1 px steps along a device, for as long as it lasts."""
     path = np.empty((steps + 1, 2))
@@ -89,13 +89,13 @@ def walk(device: np.ndarray, start: np.ndarray, heading: np.ndarray, steps: int)
     return path[: last + 1]
 
 
-@njit(cache=True, fastmath=True, nogil=True)
+@njit(cache=True, nogil=True)
 def shadow_along(grey: np.ndarray, floor: float, path: np.ndarray, reach: int) -> np.ndarray:
-    """At each point of a path: the device's absorbance, and its first moment, which also grows with width.
+    """At each point of a path: the device's absorbance, its first moment, and the log background.
 
     Each side is measured against its own background and the lesser counts, so a wall on one side adds nothing.
     """
-    out, levels = np.empty((len(path), 2)), np.empty(reach + 2)
+    out, levels = np.zeros((len(path), 3)), np.empty(reach + 2)
     h, w = grey.shape
     for i in range(len(path)):
         a, b = max(i - 2, 0), min(i + 2, len(path) - 1)
@@ -104,17 +104,21 @@ def shadow_along(grey: np.ndarray, floor: float, path: np.ndarray, reach: int) -
         for way in (-1.0, 1.0):
             for n in range(reach + 2):
                 offset = way * (n + 0.5) / norm
-                x, y = min(max(path[i, 0] - dy * offset, 0), w - 1), min(max(path[i, 1] + dx * offset, 0), h - 1)
+                x, y = (
+                    min(max(path[i, 0] - dy * offset, 0), w - 1),
+                    min(max(path[i, 1] + dx * offset, 0), h - 1),
+                )
                 levels[n] = math.log(value_at(grey, x, y) + floor)
             background, total, moment = (levels[-1] + levels[-2]) / 2, 0.0, 0.0
             for n in range(reach):
                 total, moment = total + background - levels[n], moment + (n + 0.5) * (background - levels[n])
+            out[i, 2] += background / 2
             if way < 0 or total < out[i, 0]:
                 out[i, 0], out[i, 1] = total, moment
     return out
 
 
-@njit(cache=True, fastmath=True, nogil=True)
+@njit(cache=True, nogil=True)
 def thinning(shadow: np.ndarray, seen: np.ndarray, span: int) -> np.ndarray:
     """At each point, the log of how much heavier the shaft is over the `span` before it than after."""
     n = len(shadow)
@@ -128,7 +132,10 @@ def thinning(shadow: np.ndarray, seen: np.ndarray, span: int) -> np.ndarray:
         before, after = sums[i, 2] - sums[a, 2], sums[b, 2] - sums[i, 2]
         if min(before, after) > 1:
             for column in range(2):
-                heavy, light = (sums[i, column] - sums[a, column]) / before, (sums[b, column] - sums[i, column]) / after
+                heavy, light = (
+                    (sums[i, column] - sums[a, column]) / before,
+                    (sums[b, column] - sums[i, column]) / after,
+                )
                 slack = 0.15 * max(abs(heavy), abs(light)) + 0.02
                 out[i] += math.log((max(heavy, 0.0) + slack) / (max(light, 0.0) + slack)) / 2
             out[i] *= min((min(before, after) - 1) / 6, 1.0)
@@ -159,7 +166,7 @@ def three_points(path: np.ndarray, spacing: float) -> np.ndarray:
     return out
 
 
-@njit(cache=True, fastmath=True, nogil=True)
+@njit(cache=True, nogil=True)
 def spots(heat: np.ndarray, floor: float) -> np.ndarray:
     """A tip map's marks, strongest first: rows of x, y and mass. A mass of 1 is a certain tip."""
     h, w = heat.shape

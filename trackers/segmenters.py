@@ -56,9 +56,7 @@ class OnnxSegmenter:
 
     def __call__(self, grey: np.ndarray, white: float) -> np.ndarray:
         features = contrast_features(_padded(grey, 16), white)
-        return self._session.run(None, {"features": features[None]})[0][
-            0, :, : grey.shape[0], : grey.shape[1]
-        ]
+        return self._session.run(None, {"features": features[None]})[0][0, :, : grey.shape[0], : grey.shape[1]]
 
 
 class TorchSegmenter:
@@ -77,9 +75,7 @@ class TorchSegmenter:
         import torch
 
         features = torch.from_numpy(paper_features(_padded(grey, 32), white)).to(self._device)
-        shares = (
-            self._network(features[None]).softmax(1)[0, :, : grey.shape[0], : grey.shape[1]].cpu().numpy()
-        )
+        shares = self._network(features[None]).softmax(1)[0, :, : grey.shape[0], : grey.shape[1]].cpu().numpy()
         catheter = shares[1] / (shares[1] + shares[2] + 1e-12) if self.classes == 3 else 0 * shares[0]
         return np.stack([1 - shares[0], catheter])
 
@@ -106,3 +102,27 @@ def segment_in_tiles(segmenter: Segmenter, grey: np.ndarray, white: float) -> np
             total[tile] += segmenter(grey[tile], white)
             count[tile] += 1
     return total / count
+
+
+def segment_region(
+    segmenter: Segmenter, grey: np.ndarray, white: float, region: tuple[slice, slice]
+) -> np.ndarray | None:
+    """Maps of the whole picture that are empty outside `region`. None if it holds no device, or one runs out of it."""
+    rows, columns = region
+    part = segmenter(grey[region], white)
+    device = part[DEVICE] > 0.5
+    rims = (device[:4], device[-4:], device[:, :4], device[:, -4:])
+    cut = (rows.start > 0, rows.stop < grey.shape[0], columns.start > 0, columns.stop < grey.shape[1])
+    if not device.any() or any(is_cut and rim.any() for rim, is_cut in zip(rims, cut, strict=True)):
+        return None
+    maps = np.zeros((len(part), *grey.shape), np.float32)
+    maps[:, rows, columns] = part
+    return maps
+
+
+def segment_flipped(segmenter: Segmenter, grey: np.ndarray, white: float, upright: np.ndarray) -> np.ndarray:
+    """The mean of the `upright` maps and those of three turned copies. Chance responses rarely survive it."""
+    total = upright + segmenter(grey[::-1, ::-1].copy(), white)[:, ::-1, ::-1]
+    total += segmenter(grey.T.copy(), white).transpose(0, 2, 1)
+    total += segmenter(grey.T[::-1, ::-1].copy(), white)[:, ::-1, ::-1].transpose(0, 2, 1)
+    return total / 4

@@ -17,6 +17,8 @@ from cathgym.trackers.dicom import dicom_frames, dicom_scale, is_dicom
 from cathgym.trackers.pictures import MAX_SIDE_PX
 from cathgym.trackers.recording import is_recording, recorded_steps
 
+os.environ.setdefault("OPENCV_FFMPEG_LOGLEVEL", "-8")  # read at first use; failures are reported once, by us
+
 IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp", ".webp", ".pgm", ".ppm")
 DEFAULT_FPS = 7.5  # for pictures that carry no clock
 
@@ -50,9 +52,7 @@ def read_images(path: Path) -> list[np.ndarray]:
 
 def list_images(folder: Path) -> list[Path]:
     """In natural order, without hidden files."""
-    files = (
-        path for path in folder.iterdir() if path.suffix.lower() in IMAGE_SUFFIXES and path.name[0] != "."
-    )
+    files = (path for path in folder.iterdir() if path.suffix.lower() in IMAGE_SUFFIXES and path.name[0] != ".")
     return natsorted(files, key=lambda path: path.name, alg=ns.IGNORECASE)
 
 
@@ -73,12 +73,9 @@ class Source:
         size_px: the width and height to ask of a camera.
     """
 
-    def __init__(
-        self, name: str | Path, fps: float | None = None, size_px: tuple[int, int] | None = None
-    ) -> None:
+    def __init__(self, name: str | Path, fps: float | None = None, size_px: tuple[int, int] | None = None) -> None:
         if fps is not None and not 0 < fps < np.inf:
             raise ValueError(f"fps must be a positive number, not {fps}")
-        os.environ.setdefault("OPENCV_FFMPEG_LOGLEVEL", "-8")  # failures are reported once, by us
         cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_SILENT)
         self.name, self._fps, self._size_px = str(name), fps, size_px
         self.live, self._path = is_live(self.name), Path(name)
@@ -119,9 +116,7 @@ class Source:
                     dicom_frames(path, self.notes) if self._dicom else ((i, None) for i in read_images(path))
                 ):
                     clocked = time_s is not None and len(self._files) == 1
-                    yield Frame(
-                        index, time_s if clocked and time_s else index / (self._fps or DEFAULT_FPS), image
-                    )
+                    yield Frame(index, time_s if clocked and time_s else index / (self._fps or DEFAULT_FPS), image)
                     index += 1
             except ValueError as error:
                 if len(self._files) == 1:
@@ -146,14 +141,10 @@ class Source:
             waits = [cv2.CAP_PROP_OPEN_TIMEOUT_MSEC, 10_000, cv2.CAP_PROP_READ_TIMEOUT_MSEC, 5000]
             # Decoder threads hold frames back, and an absolute path cannot be read as a protocol.
             options = [*waits, cv2.CAP_PROP_N_THREADS, 1] if self.live else []
-            capture = cv2.VideoCapture(
-                self.name if self.live else str(self._path.resolve()), cv2.CAP_FFMPEG, options
-            )
+            capture = cv2.VideoCapture(self.name if self.live else str(self._path.resolve()), cv2.CAP_FFMPEG, options)
         if not capture.isOpened():
             problem = (
-                "gives no picture: check that it is connected and free"
-                if self.live
-                else "is cut short or not a video"
+                "gives no picture: check that it is connected and free" if self.live else "is cut short or not a video"
             )
             raise ValueError(f"{'camera ' * self.live}{self.name} {problem}")
         if self.live:
@@ -161,9 +152,7 @@ class Source:
             for setting, value in zip(asked, (*(self._size_px or (0, 0)), self._fps), strict=True):
                 if value:
                     capture.set(setting, value)
-        elif int(capture.get(cv2.CAP_PROP_CODEC_PIXEL_FORMAT)) & 0xFFFFFF == int.from_bytes(
-            b"Y1\0", "little"
-        ):
+        elif int(capture.get(cv2.CAP_PROP_CODEC_PIXEL_FORMAT)) & 0xFFFFFF == int.from_bytes(b"Y1\0", "little"):
             capture.set(cv2.CAP_PROP_CONVERT_RGB, 0)  # deep grey, which conversion would cut to a few levels
         return capture
 
@@ -182,12 +171,7 @@ class Source:
             capture.release()
         if self.live:
             self.notes.append(f"{self.name} stopped sending after {index} frames")
-        elif (
-            self.count
-            and fps > 0
-            and index < self.count
-            and self.count / fps - time_s > 1.5 * max(gap_s, 1 / fps)
-        ):
+        elif self.count and fps > 0 and index < self.count and self.count / fps - time_s > 1.5 * max(gap_s, 1 / fps):
             self.notes.append(
                 f"{self.name} is cut short: it ends after {index} frames, at {time_s:.2f} of {self.count / fps:.2f} s"
             )

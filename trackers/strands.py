@@ -27,9 +27,7 @@ def clean_components(device: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
     for label in np.argsort(-sure)[:MAX_COMPONENTS]:
         if sure[label] >= MIN_SURE_PX:
             x, y, w, h, _ = stats[label]
-            components.append(
-                (np.pad(labels[y : y + h, x : x + w] == label, 1), np.array([left + x - 1, top + y - 1]))
-            )
+            components.append((np.pad(labels[y : y + h, x : x + w] == label, 1), np.array([left + x - 1, top + y - 1])))
     return components
 
 
@@ -41,9 +39,7 @@ def skeleton_chains(mask: np.ndarray) -> list[np.ndarray]:
 
 def contour_strand(mask: np.ndarray) -> np.ndarray:
     """The fall-back for a blob or a ring, whose skeleton has no two ends: its outline's longest chord."""
-    outline = np.vstack(cv2.findContours(mask.view(np.uint8), cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_NONE)[0])[
-        :, 0
-    ]
+    outline = np.vstack(cv2.findContours(mask.view(np.uint8), cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_NONE)[0])[:, 0]
     a = outline[np.linalg.norm(outline - outline.mean(axis=0), axis=1).argmax()]
     b = outline[np.linalg.norm(outline - a, axis=1).argmax()]
     return np.linspace(a, b, int(np.linalg.norm(b - a)) + 2)

@@ -1,5 +1,6 @@
 """From whole-frame maps to both devices' tips."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
@@ -62,13 +63,15 @@ def find_tips(
 
     def opacity(points: np.ndarray) -> np.ndarray:
         x, y = points.astype(int).T
-        return np.clip(2.4 - 4 * picture.grey[y, x] / picture.white, 0, 1)
+        return np.clip(2.4 - picture.grey[y, x] / picture.white * 4, 0, 1)
 
     traced = trace(
         find_strands(device),
         device,
         ends,
-        lambda points: np.minimum(entry_distances(sight.entry, picture, points), np.inf if sight.entry else INFERRED_ENTRY_PX),
+        lambda points: np.minimum(
+            entry_distances(sight.entry, picture, points), np.inf if sight.entry else INFERRED_ENTRY_PX
+        ),
         opacity,
         favour or (lambda points: np.ones(len(points))),
     )
@@ -81,18 +84,30 @@ def find_tips(
     seen, share = values_at(device, path), values_at(maps[IS_CATHETER], path)
     sighting = Sighting(path=path)
     trust = _trust(traced)
+    # With no entry given, any long line may be the device, so the best must lead by more.
+    unrivalled = np.clip(traced.lead * 5 + 0.4 if sight.entry else traced.lead * 2, 0, 1)
     change, grey = None, picture.grey.astype(np.float32)
     if sight.classes == 3:
         change = marked_junction(maps, grey, picture.white, path) if marks else class_change(path, seen, share)
     leader = 0
     if change is not None:
         sighting.points[1] = three_points(change.shaft, sight.spacing_px)
-        sighting.confidence[1] = change.certainty * trust
+        sighting.confidence[1] = change.certainty * trust * (1 if sight.entry else unrivalled)
     elif (seen > 0.25).any():
         leader = int(is_catheter(sight, share[seen > 0.25][-150:], widths[seen > 0.25][-150:]))
     sighting.points[leader] = three_points(path[::-1].copy(), sight.spacing_px)
-    sighting.confidence[leader] = end_certainty * trust * np.clip(traced.lead * 5 + 0.4, 0, 1)
+    sighting.confidence[leader] = end_certainty * trust * unrivalled * (not _goes_under(grey, sighting.points[leader]))
     return sighting
+
+
+def _goes_under(grey: np.ndarray, points: np.ndarray) -> bool:
+    """Whether it is far darker just ahead of a tip than beside it: then a shutter or a fitting hides the rest."""
+    ahead = (points[0] - points[1]) / (math.dist(points[0], points[1]) + 1e-9)
+    probes = points[0] + np.array(
+        [8 * ahead, 12 * ahead, *(way * 10 * ahead[::-1] * (1, -1) - 6 * ahead for way in (1, -1))]
+    )
+    levels = values_at(grey, np.clip(probes, 0, np.subtract(grey.shape[::-1], 1)))
+    return bool(levels[:2].max() < 0.4 * levels[2:].max())
 
 
 def _trust(traced: Trace) -> float:
@@ -122,6 +137,6 @@ def _end_at_edge(path: np.ndarray, device: np.ndarray) -> tuple[np.ndarray, floa
     values = values_at(device, ahead)
     tip = ahead[np.argmax(np.append(values[1:], 0) < min(0.5, values[0]))]
     in_view = value_at(np.ones_like(device), *(tip + 1.5 * heading)) > 0
-    return np.vstack([path, tip]), in_view * float(np.minimum(values_at(device, path[-12:]) / 0.6, 1).mean())
-
-
+    return np.vstack([path, np.linspace(path[-1], tip, int(math.dist(path[-1], tip)) + 2)[1:]]), in_view * float(
+        np.minimum(values_at(device, path[-12:]) / 0.6, 1).mean()
+    )

@@ -5,6 +5,7 @@ Scores are in pixels of clearly seen shaft: strands earn them, and gaps, kinks a
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 
@@ -55,21 +56,15 @@ def trace(
     arrive = _angle(first_heading[None], _unit(gap)) * steady[None]
     kink = _angle(heading[:, None], first_heading[None]) * np.minimum.outer(steady, steady)
     probes = (last[:, None, None] + gap[:, :, None] * np.linspace(0.1, 0.9, 7)[:, None]).reshape(-1, 2)
-    excused = (
-        np.minimum(2 * values_at(device, probes) + opacity(probes), 1).reshape(*length.shape, -1).mean(axis=2)
-    )
+    excused = np.minimum(2 * values_at(device, probes) + opacity(probes), 1).reshape(*length.shape, -1).mean(axis=2)
     stray = np.maximum(length - 4, 0) * (0.7 * (1 - 0.8 * excused) + 0.8 * (leave**2 + arrive**2))
-    link = (
-        1
-        + stray
-        + 7 * kink**2
-        + TIP_WORTH * (marked[:, None] + marked[back][None]) * np.minimum(length / 6, 1)
-    )
+    stray += (length * np.maximum(1 - 1.3 * excused, 0)) ** 2 / 30  # a shaft in plain view does not vanish for long
+    link = 1 + stray + 7 * kink**2 + TIP_WORTH * (marked[:, None] + marked[back][None]) * np.minimum(length / 6, 1)
     start = np.maximum(from_entry(first) - 8, 0)
     start += TIP_WORTH / 2 * marked[back] * (steady == 1)
 
     best: dict[int, tuple[float, tuple[int, ...]]] = {}  # by last way
-    beam = [(worth[i] - start[i], (i,)) for i in range(len(ways))]
+    beam: list[tuple[float, tuple[int, ...]]] = [(worth[i] - start[i], (i,)) for i in range(len(ways))]
     while beam:
         grown = []
         for score, route in beam:
@@ -78,22 +73,16 @@ def trace(
             best[route[-1]] = score, route
             onward = worth - link[route[-1]]
             onward[[*route, *back[list(route)]]] = -np.inf
-            grown += [
-                (score + onward[j], (*route, j)) for j in np.argsort(-onward)[:4] if onward[j] > -TIP_WORTH
-            ]
+            grown += [(score + onward[j], (*route, j)) for j in np.argsort(-onward)[:4] if onward[j] > -TIP_WORTH]
         beam = sorted(grown, reverse=True)[: BEAM + len(ways)]
-    ranked = sorted(
-        ((score + TIP_WORTH * marked[end], route) for end, (score, route) in best.items()), reverse=True
-    )
+    ranked = sorted(((score + TIP_WORTH * marked[end], route) for end, (score, route) in best.items()), reverse=True)
     score, route = ranked[0]
     rivals = [
-        s
-        for s, other in ranked[1:]
-        if other[-1] not in route and np.hypot(*(last[other[-1]] - last[route[-1]])) > 20
+        s for s, other in ranked[1:] if other[-1] not in route and np.hypot(*(last[other[-1]] - last[route[-1]])) > 20
     ]
     earned = worth[list(route)].sum()
     pieces = [ways[route[0]]]
-    for a, b in zip(route, route[1:], strict=False):  # noqa: RUF007
+    for a, b in pairwise(route):
         pieces += [np.linspace(last[a], first[b], int(length[a, b]) + 1)[1:-1], ways[b]]
     doubt = (earned - best[route[-1]][0]) / max(earned, 1)
     return Trace(np.vstack(pieces), doubt, (score - max(rivals, default=-np.inf)) / max(score, 100))

@@ -8,14 +8,22 @@ import numpy as np
 
 from cathgym.trackers.entry import parse_entry
 from cathgym.trackers.following import follow
-from cathgym.trackers.history import SURE, History
+from cathgym.trackers.history import History
 from cathgym.trackers.paper import PaperThresholds, paper_tips
 from cathgym.trackers.pictures import Picture, Viewing, check_frame, prepare_reference, viewings
-from cathgym.trackers.segmenters import DEVICE, Segmenter, load_segmenter, segment_in_tiles
+from cathgym.trackers.segmenters import (
+    DEVICE,
+    Segmenter,
+    load_segmenter,
+    segment_flipped,
+    segment_in_tiles,
+    segment_region,
+)
 from cathgym.trackers.tips import Sight, Sighting, find_tips
 
 UNSCALED_SPACING_PX = 5.0
-RETRY_VIEWINGS_EVERY = 30  # frames, while nothing has been found
+CLEAR, BEYOND_DOUBT = 0.8, 0.95
+RETRY_VIEWINGS_EVERY = 15  # frames, while nothing has been found
 
 
 @dataclass(frozen=True)
@@ -31,9 +39,7 @@ class TrackResult:
         """The foremost tip as the guidewire, and no catheter."""
         lead = int(self.sheathed)
         points = np.stack([self.points_px[0], np.full((3, 2), np.nan)])
-        return TrackResult(
-            points, np.array([self.found[lead], False]), np.array([self.confidence[lead], 0]), False
-        )
+        return TrackResult(points, np.array([self.found[lead], False]), np.array([self.confidence[lead], 0]), False)
 
 
 @dataclass(frozen=True)
@@ -43,6 +49,7 @@ class Inference:
     picture: Picture
     followed: Sighting | None = None
     maps: np.ndarray | None = None
+    whole: bool = True  # false if the maps are filled only around the shaft
 
 
 class Tracker:
@@ -126,11 +133,12 @@ class Tracker:
         history = self._history
         due = history.look_is_due(self._look_every)
         if self.segmenter.marks_tips and not due and np.isfinite(history.tips).any():
-            sighting = follow(
-                self.segmenter, picture, self._sight(picture), history
-            )
+            sighting = follow(self.segmenter, picture, self._sight(picture), history)
             if sighting:
                 return Inference(picture, followed=sighting)
+        region = history.region(picture.grey.shape, self._look_every) if self.segmenter.marks_tips else None
+        if region and (maps := segment_region(self.segmenter, picture.grey, picture.white, region)) is not None:
+            return Inference(picture, maps=maps, whole=False)
         return Inference(picture, maps=self._segment(picture))
 
     def postprocess(self, inference: Inference) -> TrackResult:
@@ -142,7 +150,9 @@ class Tracker:
             sighting = find_tips(maps, picture, self._sight(picture), self._history.favour)
             if self._viewing is None:
                 picture, maps, sighting = self._settle(picture, maps, sighting)
-            self._history.note_look(maps[DEVICE], sighting, sighting.confidence.max() >= self._min_confidence)
+            self._history.note_look(
+                maps[DEVICE], sighting, sighting.confidence.max() >= self._min_confidence, inference.whole
+            )
             self.path_px = None if sighting.path is None else picture.to_frame(sighting.path)
         return self._result(picture, sighting, self._history.admit(sighting, self._min_confidence))
 
@@ -164,27 +174,31 @@ class Tracker:
             self.segmenter.classes,
         )
 
-    def _settle(
-        self, picture: Picture, maps: np.ndarray, sighting: Sighting
-    ) -> tuple[Picture, np.ndarray, Sighting]:
-        """Until a device is found, now and then try other zooms and polarities too."""
+    def _settle(self, picture: Picture, maps: np.ndarray, sighting: Sighting) -> tuple[Picture, np.ndarray, Sighting]:
+        """Until a device is found, now and then look harder: flipped, and at other zooms and polarities."""
 
-        def merit(seen: Sighting, viewing: Viewing) -> float:
-            sure = seen.confidence[np.isfinite(seen.points[:, 0, 0])]
-            if viewing.polarity != "dark":  # glints and bone gaps pass for bright devices, so ask for more
-                return float(sure.min()) - 0.15 if len(sure) and sure.min() >= SURE else 0.0
-            return float(sure.mean()) + 0.1 * (sure >= 0.5).sum() - 0.1 if len(sure) else 0.0
+        def merit(seen: Sighting) -> float:
+            return float(seen.confidence[seen.confidence >= self._min_confidence].sum())
 
-        first, best = picture.viewing, merit(sighting, picture.viewing) + 0.15
+        first = picture.viewing
         if self._unsettled % RETRY_VIEWINGS_EVERY == 0 and self.segmenter.marks_tips:
+            if sighting.confidence.min() < BEYOND_DOUBT:
+                maps = segment_flipped(self.segmenter, picture.grey, picture.white, maps)
+                sighting = find_tips(maps, picture, self._sight(picture), self._history.favour)
             for viewing in viewings(picture.frame, self.mm_per_px)[1:]:
-                if best >= SURE:
-                    break
+                # Another zoom is for when nothing is clear. Another polarity may also show a second device.
+                if merit(sighting) >= (0.7 if viewing.polarity == "dark" else 1.4):
+                    continue
                 other = Picture(picture.frame, viewing, self._reference)
                 other_maps = self._segment(other)
                 seen = find_tips(other_maps, other, self._sight(other))
-                if merit(seen, viewing) > max(best, self._min_confidence):
-                    picture, maps, sighting, best = other, other_maps, seen, merit(seen, viewing)
+                # Glints and gaps between bones pass for bright devices, so those must be clearer.
+                least = self._min_confidence if viewing.polarity == "dark" else CLEAR
+                if (
+                    merit(seen) > merit(sighting) + 0.3
+                    and seen.confidence[np.isfinite(seen.points[:, 0, 0])].min() >= least
+                ):
+                    picture, maps, sighting = other, other_maps, seen
         self._unsettled += 1
         if sighting.confidence.max() >= self._min_confidence:
             self._viewing = picture.viewing

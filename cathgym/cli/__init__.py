@@ -1,6 +1,7 @@
 """The command line. It parses and calls; heavy libraries load inside the commands."""
 
 import sys
+from itertools import pairwise
 
 import typer
 
@@ -29,7 +30,10 @@ def run(arguments: list[str] | None = None) -> int:
         if not hasattr(error, "format_message"):  # typer does not export the class of its usage errors
             raise
         if message := error.format_message():
-            say(f"error: {message}")
+            words = sys.argv[1:] if arguments is None else arguments
+            flags = getattr(getattr(error, "param", None), "opts", ())
+            given = [f" (got {value!r})" for flag, value in pairwise(words) if flag in flags]
+            say(f"error: {message}{''.join(given)}")
         return 2
 
 

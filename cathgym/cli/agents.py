@@ -21,9 +21,7 @@ def demo(
     """Watch the bundled policy navigate from pixels."""
     from cathgym.agents.demo import record_demo
 
-    c.print_evaluation(
-        record_demo(env, c.env_settings(None, imaging=imaging), range(seed, seed + episodes), out)
-    )
+    c.print_evaluation(record_demo(env, c.env_settings(None, imaging=imaging), range(seed, seed + episodes), out))
     print(f"wrote {out / 'demo.mp4'} and {out / 'demo.gif'}")
 
 
@@ -40,12 +38,8 @@ def train(
     scenario: c.Scenario = None,
     noise: c.Noise = None,
     segmenter: c.Segmenter = None,
-    roadmap: Annotated[
-        bool | None, Option(help="Observe the route ahead.", show_default="on for Arch")
-    ] = None,
-    testbed: Annotated[
-        Path | None, Option(help="The output of 'testbed check', to train for that rig.")
-    ] = None,
+    roadmap: Annotated[bool | None, Option(help="Observe the route ahead.", show_default="on for Arch")] = None,
+    testbed: Annotated[Path | None, Option(help="The output of 'testbed check', to train for that rig.")] = None,
     init: Annotated[str | None, Option(help="A policy to go on from.")] = None,
     episodes: Annotated[
         int | None, Option(min=0, help="Of the final evaluation from pixels.", show_default="100")
@@ -127,9 +121,7 @@ def study(
     env: c.EnvId = c.PHANTOM,
     episodes: c.Episodes = 100,
     seed: c.Seed = 0,
-    only: Annotated[
-        list[str] | None, Option(help="A sweep to run, such as jitter; repeat for several.")
-    ] = None,
+    only: Annotated[list[str] | None, Option(help="A sweep to run, such as jitter; repeat for several.")] = None,
     engine: c.Engine = None,
     imaging: c.Imaging = None,
     scenario: c.Scenario = None,
@@ -149,10 +141,7 @@ def study(
         )
     for policy, budget in write_report(manifest, results, out).items():
         if budget:
-            print(
-                f"tracking budget of {policy}: "
-                + "; ".join(f"{name} {level}" for name, level in budget.items())
-            )
+            print(f"tracking budget of {policy}: " + "; ".join(f"{name} {level}" for name, level in budget.items()))
     print(f"wrote {out / 'report.html'} and {out / 'episodes.csv'}")
 
 
@@ -167,9 +156,7 @@ def fit(
     segmenter: c.Segmenter = None,
     extra: c.Set = None,
     tips: Annotated[Path | None, Option(help="From 'cathgym track', to fit to footage instead.")] = None,
-    labels: Annotated[
-        Path | None, Option(help="True tips of that footage: frame, device, x_px, y_px.")
-    ] = None,
+    labels: Annotated[Path | None, Option(help="True tips of that footage: frame, device, x_px, y_px.")] = None,
     mm_per_px: c.MmPerPx = None,
     workers: c.Workers = None,
 ) -> None:
@@ -187,13 +174,10 @@ def fit(
         tracks = labelled_tracks(tips, labels, mm_per_px)
     else:
         variants = [
-            c.env_settings(extra, imaging=kind, segmenter=segmenter, engine="rod")
-            for kind in imaging or ["fluoro"]
+            c.env_settings(extra, imaging=kind, segmenter=segmenter, engine="rod") for kind in imaging or ["fluoro"]
         ]
         tasks = [
-            (policy, env, settings, seeds)
-            for settings in variants
-            for seeds in chunks(range(seed, seed + episodes))
+            (policy, env, settings, seeds) for settings in variants for seeds in chunks(range(seed, seed + episodes))
         ]
         tracks = [track for _, part in sorted(run_tasks(simulated_tracks, tasks, workers)) for track in part]
     write_whole(out, noise_toml(fit_noise(tracks)))

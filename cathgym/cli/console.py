@@ -23,9 +23,7 @@ Noise = Annotated[str | None, Option(help="fitted, a preset such as g2-segformer
 Segmenter = Annotated[str | None, Option(help="A folder from 'segmenter train'.", show_default="bundled")]
 Set = Annotated[list[str] | None, Option("--set", help="Any other setting of the environment, as NAME=JSON.")]
 Workers = Annotated[int | None, Option(min=1, max=1024, help="Processes.", show_default="all cores")]
-Scheduler = Annotated[
-    str | None, Option(help="The address of a Dask scheduler whose workers share these files.")
-]
+Scheduler = Annotated[str | None, Option(help="The address of a Dask scheduler whose workers share these files.")]
 Json = Annotated[bool, Option("--json", help="Print only JSON.")]
 Entry = Annotated[str | None, Option(help="bottom, top, left, right or X,Y.", show_default="inferred")]
 MmPerPx = Annotated[float | None, Option(help="The image's scale.")]
@@ -33,9 +31,7 @@ Preset = Annotated[str, Option(help="default, or paper for the paper's post-proc
 
 
 def group(summary: str) -> typer.Typer:
-    return typer.Typer(
-        help=summary, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False
-    )
+    return typer.Typer(help=summary, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 
 
 def say(message: str) -> None:
@@ -63,11 +59,7 @@ def print_evaluation(summary: dict[str, Any], as_json: bool = False) -> None:
         f"{summary['engine']}, {summary['imaging']})"
     )
     if "wire_error_mm" in summary and summary["observation"] != "true":
-        catheter = (
-            ""
-            if summary["catheter_error_mm"] is None
-            else f", catheter {summary['catheter_error_mm']:.2f} mm"
-        )
+        catheter = "" if summary["catheter_error_mm"] is None else f", catheter {summary['catheter_error_mm']:.2f} mm"
         print(f"mean tip error: guidewire {summary['wire_error_mm']:.2f} mm{catheter}")
 
 
@@ -78,9 +70,7 @@ def progress(label: str) -> Iterator[Callable[[float, float | None], None]]:
     from rich.progress import Progress
 
     console = Console(stderr=True)
-    with Progress(
-        console=console, transient=True, disable=not console.is_terminal, refresh_per_second=4
-    ) as bar:
+    with Progress(console=console, transient=True, disable=not console.is_terminal, refresh_per_second=4) as bar:
         task = bar.add_task(label, total=None)
         yield lambda done, total: bar.update(task, completed=done, total=total)
 

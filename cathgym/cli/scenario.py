@@ -18,9 +18,7 @@ def import_(
     out: Annotated[Path, Option(help="The TOML file to write.")],
     mm_per_px: c.MmPerPx = None,
     scale: Annotated[float, Option(min=1e-9, max=1e9, help="Millimetres in one unit of the file.")] = 1.0,
-    entry: Annotated[
-        str | None, Option(help="X,Y,Z in mm: the devices enter at the vessel end nearest it.")
-    ] = None,
+    entry: Annotated[str | None, Option(help="X,Y,Z in mm: the devices enter at the vessel end nearest it.")] = None,
 ) -> None:
     """Join centrelines into a scenario, with a proposed entry, targets, view and devices."""
     import numpy as np
@@ -43,9 +41,7 @@ def import_(
 @app.command()
 def show(
     scenario: Annotated[str, Argument(metavar="FILE", help="A scenario file, phantom, or arch-N.")],
-    out: Annotated[
-        Path | None, Option(help="A .png, .pdf or .svg.", show_default="the scenario's name, .png")
-    ] = None,
+    out: Annotated[Path | None, Option(help="A .png, .pdf or .svg.", show_default="the scenario's name, .png")] = None,
 ) -> None:
     """Draw a scenario."""
     from cathgym.scenarios import load_scenario

@@ -14,18 +14,14 @@ FINE_TUNING = {"steps": 2000, "learning_rate": 1e-3}
 
 @app.command()
 def train(
-    data: Annotated[
-        str, Argument(help="synthetic, synthetic-bench, or a folder of labelled frames.")
-    ] = "synthetic",
+    data: Annotated[str, Argument(help="synthetic, synthetic-bench, or a folder of labelled frames.")] = "synthetic",
     out: Annotated[Path, Option(help="The folder to write. The same command resumes a stopped run.")] = Path(
         "segmenter"
     ),
     arch: Annotated[str, Option(help="compact, unet, unet-transformer, or segformer-b0 to -b5.")] = "compact",
     classes: Annotated[int | None, Option(min=2, max=3, show_default="as the labels allow")] = None,
     init: Annotated[str | None, Option(help="A segmenter to fine-tune, such as bundled.")] = None,
-    recipe: Annotated[
-        str | None, Option(help="cathtrack or paper.", show_default="paper for its networks")
-    ] = None,
+    recipe: Annotated[str | None, Option(help="cathtrack or paper.", show_default="paper for its networks")] = None,
     steps: Annotated[int | None, Option(min=1, show_default="20000, or 2000 with --init")] = None,
     minutes: Annotated[float | None, Option(min=0.01, help="A time budget, in place of --steps.")] = None,
     learning_rate: Annotated[float | None, Option(min=1e-7, max=1)] = None,
@@ -116,10 +112,7 @@ def evaluate(
     print(", ".join(f"{name} {value}" for name, value in scores.items() if not isinstance(value, dict)))
     for device, tips in scores.items():
         if isinstance(tips, dict):
-            print(
-                f"{device}: "
-                + ", ".join(f"{name} {value:g}" for name, value in tips.items() if value is not None)
-            )
+            print(f"{device}: " + ", ".join(f"{name} {value:g}" for name, value in tips.items() if value is not None))
 
 
 @app.command()
@@ -137,6 +130,4 @@ def label(
     from cathgym.trackers.tracker import Tracker
 
     written = write_labels(Source(source), Tracker(entry, mm_per_px, segmenter or "bundled"), out, count)
-    print(
-        f"wrote {len(written)} model-labelled frames to {out}: correct them in labelme, then run 'segmenter train'"
-    )
+    print(f"wrote {len(written)} model-labelled frames to {out}: correct them in labelme, then run 'segmenter train'")

@@ -52,9 +52,7 @@ def board(out: Path = Path("board.png"), square_mm: SquareMm = 20, squares: Squa
 def calibrate(
     source: Annotated[str, Argument(metavar="INPUT", help="A picture of the phantom, or its camera.")],
     points: Annotated[Path, Option(help="A CSV of landmarks: x_px, y_px, and the scenario's x_mm, y_mm.")],
-    out: Annotated[Path, Option(help="The TOML file to write; a picture goes beside it.")] = Path(
-        "calibration.toml"
-    ),
+    out: Annotated[Path, Option(help="The TOML file to write; a picture goes beside it.")] = Path("calibration.toml"),
     board: Annotated[str | None, Option(help="A picture of the board lying in the phantom's plane.")] = None,
     square_mm: SquareMm = 20,
     squares: Squares = (10, 10),
@@ -81,9 +79,8 @@ def calibrate(
     write_whole(out, calibration.toml())
     Image.fromarray(overlay).save(picture)
     exact = " (this many points always fit exactly)" if not board and len(table) in (2, 4) else ""
-    print(
-        f"scale {calibration.mm_per_px(table[:, :2].mean(axis=0)):.4f} mm/px, residual {calibration.residual_mm:.2f} mm{exact}"
-    )
+    scale = calibration.mm_per_px(table[:, :2].mean(axis=0))
+    print(f"scale {scale:.4f} mm/px, residual {calibration.residual_mm:.2f} mm{exact}")
     print(f"wrote {out}; check in {picture} that the walls lie on the phantom's")
 
 
@@ -91,9 +88,7 @@ def calibrate(
 def check(
     config: Config = None,
     virtual: Virtual = False,
-    move: Annotated[
-        bool, Option("--move", help="Also move each axis, by 8 mm or just over a turn, and back.")
-    ] = False,
+    move: Annotated[bool, Option("--move", help="Also move each axis, by 8 mm or just over a turn, and back.")] = False,
     out: Annotated[Path | None, Option(help="A TOML file to write, for 'train --testbed'.")] = None,
 ) -> None:
     """Measure the camera, the tracking and, with --move, each axis and the latency."""
@@ -112,9 +107,7 @@ def check(
     print(text, end="")
     for axis in findings.axes:
         if abs(axis.gain - 1) > 0.25:
-            c.say(
-                f"note: the {axis.name} has a gain of {axis.gain:g}: divide its entry in robot.scales by that"
-            )
+            c.say(f"note: the {axis.name} has a gain of {axis.gain:g}: divide its entry in robot.scales by that")
     if out:
         write_whole(out, text)
 
@@ -126,16 +119,12 @@ def run(
     virtual: Virtual = False,
     episodes: c.Episodes = 1,
     seed: c.Seed = 0,
-    target: Annotated[
-        tuple[str, float] | None, Option(help="A branch, and mm along it.", show_default="drawn")
-    ] = None,
+    target: Annotated[tuple[str, float] | None, Option(help="A branch, and mm along it.", show_default="drawn")] = None,
     home: Annotated[bool, Option("--home", help="Pull the devices back between episodes.")] = False,
     out: Annotated[Path, Option(help="With --virtual: the folder for its files and recordings.")] = Path(
         "runs/virtual"
     ),
-    view: Annotated[
-        bool, Option("--view", help="Serve the overlay live, for a browser on this machine.")
-    ] = False,
+    view: Annotated[bool, Option("--view", help="Serve the overlay live, for a browser on this machine.")] = False,
     as_json: c.Json = False,
 ) -> None:
     """Drive the robot with a policy. Every episode is recorded."""
@@ -162,9 +151,8 @@ def run(
         )
     c.print_evaluation(summary | {"policy": policy}, as_json)
     if not as_json:
-        print(
-            f"success was judged by {'the virtual truth' if virtual else 'the tracker'}; recorded in {Path(summary['recordings'][0]).parent}"
-        )
+        judge = "the virtual truth" if virtual else "the tracker"
+        print(f"success was judged by {judge}; recorded in {Path(summary['recordings'][0]).parent}")
     for stop in summary["stops"]:
         c.say(f"stopped: {stop['reason']}")
     if summary["stops"] and not virtual:

@@ -11,23 +11,17 @@ from cathgym.cli import console as c
 
 
 def track(
-    source: Annotated[
-        str, Argument(metavar="INPUT", help="A video, image, folder, DICOM file, camera number or URL.")
-    ],
+    source: Annotated[str, Argument(metavar="INPUT", help="A video, image, folder, DICOM file, camera number or URL.")],
     out: Annotated[Path, Option(help="The CSV file to write.")] = Path("tips.csv"),
     entry: c.Entry = None,
     mm_per_px: c.MmPerPx = None,
-    overlay: Annotated[
-        Path | None, Option(help="A .mp4, .avi, .mkv, .gif or .png of the tips on the frames.")
-    ] = None,
+    overlay: Annotated[Path | None, Option(help="A .mp4, .avi, .mkv, .gif or .png of the tips on the frames.")] = None,
     segmenter: c.Segmenter = None,
     preset: c.Preset = "default",
     reference: Annotated[Path | None, Option(help="A frame of the fixed rig with no device in it.")] = None,
     fps: Annotated[float | None, Option(help="The rate of a folder of images.")] = None,
     frames: Annotated[int | None, Option(min=1, help="Stop after this many.")] = None,
-    view: Annotated[
-        bool, Option("--view", help="Serve the overlay live, for a browser on this machine.")
-    ] = False,
+    view: Annotated[bool, Option("--view", help="Serve the overlay live, for a browser on this machine.")] = False,
     d_merge: Annotated[float, Option(min=0, help="Paper preset: px between components that merge.")] = 10,
     a_min: Annotated[float, Option(min=0, help="Paper preset: a component's least area.")] = 10,
     d_max: Annotated[float, Option(min=0, help="Paper preset: px from the tip to a kept component.")] = 30,
@@ -62,9 +56,7 @@ def track(
         first = next(results)  # nothing is written until the input has given a result
         file = stack.enter_context(outputs.growing(out)).open("w", buffering=1, encoding="utf-8", newline="")
         table = outputs.TipsTable(stack.enter_context(file), scale)
-        movie = overlay and stack.enter_context(
-            closing(outputs.Movie(stack.enter_context(outputs.growing(overlay))))
-        )
+        movie = overlay and stack.enter_context(closing(outputs.Movie(stack.enter_context(outputs.growing(overlay)))))
         live_view = stack.enter_context(closing(LiveView())) if view else None
         if live_view:
             c.say(f"live view: {live_view.url}")
@@ -87,7 +79,5 @@ def track(
     for note in footage.notes:
         c.say(f"note: {note}")
     print(f"wrote {out}: {count} frames, guidewire found in {found[0]}, catheter in {found[1]}")
-    stages = ", ".join(
-        f"{name} {ms['mean']:.1f} ({ms['p95']:.1f})" for name, ms in pipeline.latency_ms().items()
-    )
+    stages = ", ".join(f"{name} {ms['mean']:.1f} ({ms['p95']:.1f})" for name, ms in pipeline.latency_ms().items())
     print(f"latency in ms, mean (95th percentile): {stages}")

@@ -19,9 +19,7 @@ class Backdrop:
 
 
 def _crossing_tubes(chance: Chance, per_tile: float) -> Lumen:
-    return Lumen(
-        chance.shape, [chance.tube(chance.log((8, 30), (5, 40))) for _ in range(chance.count(per_tile))]
-    )
+    return Lumen(chance.shape, [chance.tube(chance.log((8, 30), (5, 40))) for _ in range(chance.count(per_tile))])
 
 
 def fluoro(chance: Chance, lumen: Lumen) -> Backdrop:
@@ -41,9 +39,7 @@ def fluoro(chance: Chance, lumen: Lumen) -> Backdrop:
                 if chance.of(0, 0.3):  # thick silicone, seen edge-on, is a band as wide as a catheter
                     width = chance.linear((3, 10))
                     band = blur(tubes.rim(width * chance.linear((0.3, 1)), width), 1.0)
-                    density += (
-                        chance.log((0.08, 0.4)) * band * chance.patches(chance.log((40, 120)), -0.7, 0.7)
-                    )
+                    density += chance.log((0.08, 0.4)) * band * chance.patches(chance.log((40, 120)), -0.7, 0.7)
         density += clutter.fittings(chance, 1.5)
     else:
         for grain in (30, 12, 5):

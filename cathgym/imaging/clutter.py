@@ -11,9 +11,7 @@ def _disc(layer: np.ndarray, centre: np.ndarray, radius: float, value: float, th
     cv2.circle(layer, (int(centre[0]), int(centre[1])), max(int(radius), 1), value, thickness)
 
 
-def _box(
-    layer: np.ndarray, centre: np.ndarray, size: tuple[float, float], degrees: float, value: float
-) -> None:
+def _box(layer: np.ndarray, centre: np.ndarray, size: tuple[float, float], degrees: float, value: float) -> None:
     corners = cv2.boxPoints(((float(centre[0]), float(centre[1])), size, degrees))
     cv2.fillConvexPoly(layer, corners.astype(np.int32), value)
 

@@ -17,7 +17,7 @@ INTACT = Degradation()
 NOISE_SLACK_PX = 96  # each frame cuts its noise from a sheet this much larger
 
 
-@njit(cache=True, fastmath=True)
+@njit(cache=True)
 def _expose(light: np.ndarray, shade: np.ndarray, noise: np.ndarray, top: int, left: int) -> np.ndarray:
     """One channel in grey levels. Photon noise grows as the root of the signal."""
     out = np.empty(light.shape, np.uint8)
@@ -68,13 +68,9 @@ class Imager:
         sheet = chance.rng.standard_normal(np.add(self.shape, NOISE_SLACK_PX), np.float32)
         sheet = blur(sheet, grain_px)
         self._noise = sheet * np.float32(noise * (level / degrade.dose) ** 0.5 / sheet[::4, ::4].std())
-        faintest = (chance.linear((2, 2), (1.1, 2.2)) + grain_px) * noise + (
-            4.0 if compressed else 2.5
-        ) / level
+        faintest = (chance.linear((2, 2), (1.1, 2.2)) + grain_px) * noise + (4.0 if compressed else 2.5) / level
         if chance.wide:  # a wire must also stand out from the texture
-            faintest += chance.linear((0.5, 2.5)) * float(
-                np.median(np.abs(density - blur(density, 2.5))[::4, ::4])
-            )
+            faintest += chance.linear((0.5, 2.5)) * float(np.median(np.abs(density - blur(density, 2.5))[::4, ::4]))
         self._finishes = choose_finishes(chance, xray, radii_px, faintest * max(self._blur_px + 0.3, 1))
         self._wobble_px = 0.0 if kind != "camera" else chance.linear((0.05, 0.2), (0, 1.3))
         self._wobble = [chance.field(chance.log((8, 25))) for _ in range(2 * (kind == "camera"))]

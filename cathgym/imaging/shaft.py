@@ -69,10 +69,7 @@ def choose_finishes(
 ) -> tuple[Finish, Finish]:
     """Looks for the guidewire and the catheter; `faintest` is the least density that the noise allows."""
     wire_radius, radius = radii_px
-    if xray:
-        wire = chance.log((0.22, 0.5), (0.025, 0.6))
-    else:
-        wire = chance.log((0.6, 1.3), (0.15, 1.8))
+    wire = chance.log((0.22, 0.5), (0.025, 0.6)) if xray else chance.log((0.6, 1.3), (0.15, 1.8))
     wire = max(wire, faintest / min(2 * wire_radius, 1.5))
     sleeve = wire * chance.log((0.6, 1.3), (0.4, 3.5 if wire < 0.15 else 1.6))
     if wire < 0.08:
@@ -85,9 +82,7 @@ def choose_finishes(
         wire,
         roundness,
         tip_length=chance.log((40, 90), (4, 120)),
-        tip_gain=chance.log((1, 1.6), (0.8, 2.8 if xray else 4))
-        if chance.of(0.5, 0.4 if xray else 0.6)
-        else 1.0,
+        tip_gain=chance.log((1, 1.6), (0.8, 2.8 if xray else 4)) if chance.of(0.5, 0.4 if xray else 0.6) else 1.0,
         taper_length=chance.linear((20, 50)),
         taper=chance.linear((0.8, 0.8), (0.7, 1)),
         ripple=ripple,

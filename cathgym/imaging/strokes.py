@@ -6,7 +6,7 @@ import numpy as np
 from numba import njit
 
 
-@njit(cache=True, fastmath=True, inline="always")
+@njit(cache=True, inline="always")
 def _cross_section(distance: float, radius: float, roundness: float) -> float:
     """A tube's thickness, averaged over one pixel, so that widths under a pixel keep their weight."""
     a = min(max((distance - 0.5) / radius, -1.0), 1.0)
@@ -14,7 +14,7 @@ def _cross_section(distance: float, radius: float, roundness: float) -> float:
     return radius * (b - a - roundness * ((b**3 - a**3) / 6 + (b**7 - a**7) / 14))
 
 
-@njit(cache=True, fastmath=True, inline="always")
+@njit(cache=True, inline="always")
 def _nearest(points: np.ndarray, i: int, x: int, y: int) -> tuple[float, float]:
     """The distance from a pixel to segment `i`, and how far along the segment that is."""
     dx, dy = points[i + 1, 0] - points[i, 0], points[i + 1, 1] - points[i, 1]
@@ -29,7 +29,7 @@ def _span(points: np.ndarray, i: int, axis: int, reach: float, size: int) -> tup
     return max(math.ceil(min(a, b) - reach), 0), min(math.floor(max(a, b) + reach) + 1, size)
 
 
-@njit(cache=True, fastmath=True)
+@njit(cache=True)
 def stroke(
     out: np.ndarray,
     points: np.ndarray,
@@ -68,7 +68,7 @@ def stroke(
         to_end += math.hypot(points[i + 1, 0] - points[i, 0], points[i + 1, 1] - points[i, 1])
 
 
-@njit(cache=True, fastmath=True)
+@njit(cache=True)
 def carve(depth: np.ndarray, chord: np.ndarray, tube: np.ndarray, margin: float) -> None:
     """Add a tube of (x, y, radius) rows to maps of depth inside the wall and of half thickness."""
     for i in range(len(tube) - 1):

@@ -25,9 +25,7 @@ def synthetic_sample(seed: int, size: int = 160, wide: bool = True) -> Sample:
     """One labelled picture; a seed always gives the same one. Without `wide` it looks as the simulator does."""
     rng = np.random.default_rng(seed)
     chance = Chance(rng, (size, size), wide=rng.random() < 0.72 and wide)
-    kind = str(
-        rng.choice(["fluoro", "camera", "drawing"], p=[0.62, 0.32, 0.06] if chance.wide else [0.5, 0.5, 0])
-    )
+    kind = str(rng.choice(["fluoro", "camera", "drawing"], p=[0.62, 0.32, 0.06] if chance.wide else [0.5, 0.5, 0]))
     radius = chance.log((2.0, 2.7), (1.0, 7.5) if chance.of(0.6) else (1.1, 3.5))
     wire_radius = max(radius * chance.log((0.42, 0.52), (0.16, 0.55)), 0.3)
     shaft = _shaft(chance, radius)

@@ -16,9 +16,7 @@ INTRODUCER_MM = 14.0  # the shaft is drawn this far behind the entry
 class Viewport:
     """A frame centred on the scenario's box. With no size given, a larger box gets a larger frame."""
 
-    def __init__(
-        self, scenario: Scenario, frame_size: int | list[int] | None, mm_per_px: float | None
-    ) -> None:
+    def __init__(self, scenario: Scenario, frame_size: int | list[int] | None, mm_per_px: float | None) -> None:
         left, top, right, bottom = scenario.box_mm
         needed_mm = np.array([bottom - top, right - left])
         if mm_per_px is not None and not (isinstance(mm_per_px, int | float) and 0 < mm_per_px <= 2):
@@ -29,9 +27,7 @@ class Viewport:
         else:
             size = np.asarray(frame_size)
             if size.dtype.kind != "i" or size.shape not in ((), (2,)) or size.min() < 64:
-                raise ValueError(
-                    f"frame_size must be a whole number or [height, width], from 64, not {frame_size!r}"
-                )
+                raise ValueError(f"frame_size must be a whole number or [height, width], from 64, not {frame_size!r}")
             size = np.broadcast_to(size, 2)
             fitted = float((needed_mm / size).max())
             mm_per_px = mm_per_px or math.ceil(fitted * 100) / 100
@@ -41,9 +37,7 @@ class Viewport:
                     f"{needed_mm[1]:.0f} x {needed_mm[0]:.0f} mm: leave one of them out"
                 )
         if size.max() > MAX_SIZE_PX:
-            raise ValueError(
-                f"a frame of {size.max():.0f} px is past the limit of {MAX_SIZE_PX}: raise mm_per_px"
-            )
+            raise ValueError(f"a frame of {size.max():.0f} px is past the limit of {MAX_SIZE_PX}: raise mm_per_px")
         self.shape = (int(size[0]), int(size[1]))
         self.mm_per_px: float = mm_per_px
         self._origin_mm = np.array([left + right, top + bottom]) / 2 - (size[::-1] - 1) / 2 * mm_per_px
@@ -70,8 +64,6 @@ def entry_in_view(scenario: Scenario, calibration: Calibration, shape: tuple[int
     """The pixel at which the first vessel comes into view."""
     tree = scenario.tree
     behind = tree.entry_mm - INTRODUCER_MM * tree.entry_direction
-    trunk = calibration.to_px(
-        scenario.project(np.vstack([behind, tree.nodes_mm[tree.branch_of == 0, :3]]))[:, :2]
-    )
+    trunk = calibration.to_px(scenario.project(np.vstack([behind, tree.nodes_mm[tree.branch_of == 0, :3]]))[:, :2])
     inside = np.clip(trunk, 0, np.subtract(shape[::-1], 1))
     return inside[max(int((inside == trunk).all(axis=1).argmax()) - 1, 0)]

@@ -6,11 +6,11 @@ import numpy as np
 from numba import njit
 
 
-@njit(cache=True, fastmath=True)
+@njit(cache=True)
 def _at(nodes: np.ndarray, arc: np.ndarray, s: float, out: np.ndarray) -> None:
     """The Catmull-Rom point at length `s`; its ends keep their curvature."""
     last = len(arc) - 1
-    i = min(max(np.searchsorted(arc, s) - 1, 0), last - 1)
+    i = min(max(int(np.searchsorted(arc, s)) - 1, 0), last - 1)
     a, b = max(i - 1, 0), min(i + 2, last)
     span = arc[i + 1] - arc[i]
     t = (s - arc[i]) / span
@@ -30,7 +30,7 @@ def sample_curve(nodes: np.ndarray, arc: np.ndarray, at: np.ndarray) -> np.ndarr
     return points
 
 
-@njit(cache=True, fastmath=True)
+@njit(cache=True)
 def tip_points(
     nodes: np.ndarray, arc: np.ndarray, inserted: np.ndarray, view: np.ndarray, spacing_mm: float
 ) -> tuple[np.ndarray, np.ndarray]:

@@ -106,9 +106,7 @@ class ChainEngine:
         longest = self._devices[:, k.LONGEST]
         if self._push_n > DRIVE_FORCE_N:
             longest = np.minimum(longest, length)
-        inserted = np.minimum(
-            np.maximum(self.inserted_mm + advance_mm, self._devices[:, k.SHORTEST]), longest
-        )
+        inserted = np.minimum(np.maximum(self.inserted_mm + advance_mm, self._devices[:, k.SHORTEST]), longest)
         new_length = inserted.max()
         start = self._resize(max(int(new_length / LINK_MM - 0.25), 1), length)
         arc = np.concatenate([[0], new_length - LINK_MM * np.arange(len(start), -1, -1)])
@@ -151,9 +149,7 @@ class ChainEngine:
         return np.vstack([self._poses[:count], self._in_introducer(length - (known + 0.5) * LINK_MM)])
 
     def _in_introducer(self, arc: np.ndarray) -> np.ndarray:
-        return np.column_stack(
-            [self._entry + arc[:, None] * self._direction, np.full(len(arc), self._heading)]
-        )
+        return np.column_stack([self._entry + arc[:, None] * self._direction, np.full(len(arc), self._heading)])
 
     def _tune(self, beam: np.ndarray, twist: np.ndarray) -> None:
         """Set the springs that changed. A bend shows as its projection into the plane."""
@@ -190,9 +186,7 @@ class ChainEngine:
     def _jam(self, length: float) -> None:
         """Take a step back, and forget the solver's impulses with it. The drive slips."""
         self._resize(len(self._poses), length)
-        for link, behind in zip(
-            self._links, [*(link.body for link in self._links[1:]), self._pusher], strict=True
-        ):
+        for link, behind in zip(self._links, [*(link.body for link in self._links[1:]), self._pusher], strict=True):
             link.join(self._space, behind)
         self._springs[:] = 0
         self._push_n = 2 * DRIVE_FORCE_N

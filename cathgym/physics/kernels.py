@@ -32,9 +32,10 @@ SUBSTEP_MM, SUBSTEP_RAD, MAX_MOVE_MM = 2.4, 0.45, 2.5
 OVERSHOOT_MM = 0.15
 
 Vector = tuple[float, float, float]
-kernel = njit(cache=True, fastmath=True, error_model="numpy")
-inlined = njit(fastmath=True, error_model="numpy", inline="always")
-small = njit(fastmath=True, error_model="numpy")
+# No fastmath: with it, freshly compiled and cached code round differently, and one seed gives two episodes.
+kernel = njit(cache=True, error_model="numpy")
+inlined = njit(error_model="numpy", inline="always")
+small = njit(error_model="numpy")
 
 
 @small
@@ -114,9 +115,7 @@ def _depth(
 
 
 @kernel
-def depths_along(
-    segments: np.ndarray, starts: np.ndarray, neighbours: np.ndarray, path: np.ndarray
-) -> np.ndarray:
+def depths_along(segments: np.ndarray, starts: np.ndarray, neighbours: np.ndarray, path: np.ndarray) -> np.ndarray:
     """How far inside the lumen each point of a path from the entry is."""
     depths, owner = np.empty(len(path)), 0
     for i in range(len(path)):
@@ -208,9 +207,7 @@ def _feed(
         rod[i, TENSION] = old[j, TENSION]
         outer = 1 if arc <= now[INSERTED + 1] else 0
         j, t = _locate(old, m, j, arc - (now[INSERTED + outer] - was[INSERTED + outer]))
-        _put(
-            anchors, i, 0, _plus(_get(old, j, X), t * (old[j + 1, ARC] - old[j, ARC]), _get(old, j, TANGENT))
-        )
+        _put(anchors, i, 0, _plus(_get(old, j, X), t * (old[j + 1, ARC] - old[j, ARC]), _get(old, j, TANGENT)))
         if i < n - 1:
             middle = source_arc((arc + rod[i + 1, ARC]) / 2, length, advance)
             j, t = _locate(old, m, j, middle)
@@ -435,18 +432,14 @@ def _bend(
         slope = _plus(_get(joints, i, 0), -1.0, _get(joints, i + 1, 0))
         slope = _plus(slope, torque / 2, _plus(_get(joints, i, 3), 1.0, _get(joints, i + 1, 3)))
         tangent = _get(rod, i, TANGENT)
-        force = _plus(
-            _times(1 / (rod[i + 1, ARC] - rod[i, ARC]), _across(slope, tangent)), joints[i, 7], tangent
-        )
+        force = _plus(_times(1 / (rod[i + 1, ARC] - rod[i, ARC]), _across(slope, tangent)), joints[i, 7], tangent)
         _push(sides, i + 1, 0, -1.0, force)
         _push(sides, i, 0, 1.0, force)
         torque += joints[i, 6]
 
 
 @small
-def _balance(
-    room: np.ndarray, sides: np.ndarray, pressed: np.ndarray
-) -> None:
+def _balance(room: np.ndarray, sides: np.ndarray, pressed: np.ndarray) -> None:
     """Contact forces after the solved move. Penetration alone overstates a contact that has just closed."""
     pressed[:] = 0.0
     for i in range(1, len(pressed)):
@@ -481,9 +474,7 @@ def _settle(
     moved, limit, usual = 1e9, MAX_MOVE_MM, int(settings[MAX_ITERATIONS])
     for iteration in range(usual + 30):
         band[:], sides[:] = 0.0, 0.0
-        deepest = _touch(
-            segments, starts, neighbours, rod, n, beam, anchors, settings[FRICTION], band, sides, room
-        )
+        deepest = _touch(segments, starts, neighbours, rod, n, beam, anchors, settings[FRICTION], band, sides, room)
         if deepest < settings[MAX_PENETRATION] and (moved < tolerance or iteration >= usual):
             rod[:n, NORMAL_FORCE] = pressed
             now[WALL_FORCE], now[TIP_FORCE] = pressed.max(), pressed[n - 1]
@@ -544,9 +535,7 @@ def advance_rod(
             longest = devices[k, LONGEST]
             if -old[0, TENSION] > settings[DRIVE_FORCE]:
                 longest = min(longest, old[-1, ARC])
-            now[INSERTED + k] = min(
-                max(was[INSERTED + k] + advance[k] / substeps, devices[k, SHORTEST]), longest
-            )
+            now[INSERTED + k] = min(max(was[INSERTED + k] + advance[k] / substeps, devices[k, SHORTEST]), longest)
             now[TURNED + k] += rotate[k] / substeps
             now[TWIST + k] += rotate[k] / substeps
         _feed(old, was, rod, now, settings[SPACING], anchors)

@@ -2,13 +2,13 @@
 
 from collections import deque
 from dataclasses import replace
-from typing import Annotated, Any
+from typing import Annotated, TypeVar
 
 import numpy as np
-from pydantic import AfterValidator, BeforeValidator, Field
+from pydantic import AfterValidator, Field
 
 from cathgym.scenarios import Device, Scenario
-from cathgym.scenarios.settings import Settings
+from cathgym.scenarios.settings import Pair, Settings
 
 
 def _ordered(bounds: tuple[float, float]) -> tuple[float, float]:
@@ -17,27 +17,24 @@ def _ordered(bounds: tuple[float, float]) -> tuple[float, float]:
     return bounds
 
 
-def _range(**limits: Any) -> Any:
-    """[low, high], or one number for a fixed value."""
-    value = Annotated[float, Field(**limits)]
-    widen = BeforeValidator(lambda v: v if isinstance(v, list | tuple) else (v, v))
-    return Annotated[tuple[value, value], widen, AfterValidator(_ordered)]  # type: ignore[valid-type]
-
-
-Factor, Amount, Share = _range(gt=0, le=10), _range(ge=0, le=50), _range(ge=0, lt=1)
+T = TypeVar("T")
+Range = Annotated[Pair[T], AfterValidator(_ordered)]  # low and high, or one number for a fixed value
+Factor = Range[Annotated[float, Field(gt=0, le=10)]]
+Amount = Range[Annotated[float, Field(ge=0, le=50)]]
+Share = Range[Annotated[float, Field(ge=0, lt=1)]]
 
 
 class Randomisation(Settings):
     """Uniform ranges, drawn once an episode for each device or axis. The defaults change nothing."""
 
-    friction: Amount = (1.0, 1.0)  # type: ignore[valid-type]
-    stiffness: Factor = (1.0, 1.0)  # type: ignore[valid-type]
-    tip_bend: Factor = (1.0, 1.0)  # type: ignore[valid-type]
-    gain: Factor = (1.0, 1.0)  # type: ignore[valid-type]
-    backlash_mm: Amount = (0.0, 0.0)  # type: ignore[valid-type]
-    backlash_rad: Amount = (0.0, 0.0)  # type: ignore[valid-type]
-    slip: Share = (0.0, 0.0)  # type: ignore[valid-type]
-    delay_steps: Amount = (0.0, 0.0)  # type: ignore[valid-type]
+    friction: Amount = (1.0, 1.0)
+    stiffness: Factor = (1.0, 1.0)
+    tip_bend: Factor = (1.0, 1.0)
+    gain: Factor = (1.0, 1.0)
+    backlash_mm: Amount = (0.0, 0.0)
+    backlash_rad: Amount = (0.0, 0.0)
+    slip: Share = (0.0, 0.0)
+    delay_steps: Amount = (0.0, 0.0)
 
     def vary(self, scenario: Scenario, rng: np.random.Generator) -> Scenario:
         def varied(device: Device) -> Device:
@@ -74,9 +71,7 @@ class Drive:
     def __init__(self, settings: Randomisation, rng: np.random.Generator) -> None:
         self._rng = rng
         self._gain = rng.uniform(*settings.gain, 4)
-        self._play = (
-            np.array([rng.uniform(*r) for r in (settings.backlash_mm, settings.backlash_rad) * 2]) / 2
-        )
+        self._play = np.array([rng.uniform(*r) for r in (settings.backlash_mm, settings.backlash_rad) * 2]) / 2
         self._slack = np.zeros(4)
         self._slip = rng.uniform(*settings.slip)
         whole, self._late = divmod(rng.uniform(*settings.delay_steps), 1)

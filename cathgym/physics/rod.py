@@ -34,9 +34,7 @@ class RodEngine:
         side = np.array([-direction[1], direction[0], 0.0]) if abs(direction[2]) < 0.99 else np.eye(3)[0]
         side -= side @ direction * direction
         self._settings[k.FRICTION] = scenario.friction
-        self._rod = np.zeros(
-            (int(devices[:, k.LONGEST].max() / self._settings[k.SPACING]) + 4, k.STATE_COLUMNS)
-        )
+        self._rod = np.zeros((int(devices[:, k.LONGEST].max() / self._settings[k.SPACING]) + 4, k.STATE_COLUMNS))
         frame = np.array([direction, side / np.linalg.norm(side)])
         self._tables = (*wall_table(tree), devices, frame, self._settings, self._rod, self._now)
         self._now[:] = 0

@@ -36,9 +36,7 @@ def _similarity(source: np.ndarray, goal: np.ndarray, rigid: bool) -> np.ndarray
         factor = (a.conj() @ b) / (a.conj() @ a)
         factor /= abs(factor) if rigid else 1
         linear = np.array([[factor.real, -factor.imag * mirror], [factor.imag, factor.real * mirror]])
-        matrix = np.vstack(
-            [np.column_stack([linear, goal.mean(axis=0) - linear @ source.mean(axis=0)]), (0, 0, 1)]
-        )
+        matrix = np.vstack([np.column_stack([linear, goal.mean(axis=0) - linear @ source.mean(axis=0)]), (0, 0, 1)])
         fits.append((np.abs(factor * a - b).mean(), matrix))
     return fits[int(fits[1][0] < fits[0][0] / 2 - 0.5)][1]
 
@@ -79,12 +77,7 @@ def _board_plane(image: np.ndarray, board: Board) -> tuple[np.ndarray, Lens, flo
         return project(_homography(straight, mm), straight) - mm
 
     # The last terms keep a nearly perfect lens from wandering. OpenCV fits in float32, hence the wide step.
-    best = (
-        least_squares(
-            lambda q: np.append(errors(q - 1), (q - 1) * (0, 0.5, 1, 1)), np.ones(4), diff_step=1e-3
-        ).x
-        - 1
-    )
+    best = least_squares(lambda q: np.append(errors(q - 1), (q - 1) * (0, 0.5, 1, 1)), np.ones(4), diff_step=1e-3).x - 1
     return _homography(lens_of(best).undistort(pixels), mm), lens_of(best), _rms(errors(best))
 
 
@@ -103,9 +96,7 @@ def calibrate(
         raise ValueError("a calibration needs two or more different points")
     size = (frame.shape[1], frame.shape[0])
     if ((points_px < -0.5) | (points_px > size)).any():
-        raise ValueError(
-            f"a point lies outside the {size[0]}x{size[1]} frame: are the px and mm columns swapped?"
-        )
+        raise ValueError(f"a point lies outside the {size[0]}x{size[1]} frame: are the px and mm columns swapped?")
     lens, board_residual = None, 0.0
     if board_image is not None:
         if board_image.shape[:2] != frame.shape[:2]:
@@ -114,9 +105,7 @@ def calibrate(
         matrix = _similarity(project(plane, lens.undistort(points_px)), points_mm, rigid=True) @ plane
     else:
         matrix = (
-            _homography(points_px, points_mm)
-            if len(points_px) >= 4
-            else _similarity(points_px, points_mm, rigid=False)
+            _homography(points_px, points_mm) if len(points_px) >= 4 else _similarity(points_px, points_mm, rigid=False)
         )
     residual = float(np.hypot(board_residual, _rms(Calibration(matrix, lens).to_mm(points_px) - points_mm)))
     if not residual <= WORST_RESIDUAL_MM:
@@ -133,15 +122,11 @@ def draw_registration(
     image, tree = displayable(frame), scenario.tree
     lumen = np.zeros(image.shape[:2], np.uint8)
     ring = np.column_stack([f(np.linspace(0, 2 * np.pi, 24)) for f in (np.cos, np.sin)])
-    discs = calibration.to_px(
-        scenario.project(tree.nodes_mm)[:, None, :2] + tree.nodes_mm[:, 3:, None] * ring
-    )
+    discs = calibration.to_px(scenario.project(tree.nodes_mm)[:, None, :2] + tree.nodes_mm[:, 3:, None] * ring)
     for node in np.flatnonzero(tree.branch_of[1:] == tree.branch_of[:-1]):
         cv2.fillConvexPoly(
             lumen,
-            cv2.convexHull(
-                np.clip(discs[node : node + 2], -1e4, 1e4).reshape(-1, 2).round().astype(np.int32)
-            ),
+            cv2.convexHull(np.clip(discs[node : node + 2], -1e4, 1e4).reshape(-1, 2).round().astype(np.int32)),
             1,
         )
     cv2.drawContours(image, cv2.findContours(lumen, cv2.RETR_LIST, cv2.CHAIN_APPROX_NONE)[0], -1, COLOURS[1])

@@ -60,15 +60,10 @@ class _Session:
         commands, points = self.sweep(axis, STROKE_MM, STEP_MM)
         tips = points[:, axis // 2, 0]
         # A bent tip travels along its shaft, not where it points.
-        outward = tips.mean(axis=0) - self.rig.calibration.to_mm(
-            self.env.get_wrapper_attr("tracker").path_px[0]
-        )
+        outward = tips.mean(axis=0) - self.rig.calibration.to_mm(self.env.get_wrapper_attr("tracker").path_px[0])
         way = np.linalg.svd(tips - tips.mean(axis=0))[2][0]
         travel = tips @ way * np.sign(way @ outward)
-        fits = [
-            (np.polyfit(_through_backlash(commands, b), travel, 1, full=True), b)
-            for b in np.arange(0, 4, 0.05)
-        ]
+        fits = [(np.polyfit(_through_backlash(commands, b), travel, 1, full=True), b) for b in np.arange(0, 4, 0.05)]
         (line, *_), backlash = min(fits, key=lambda fit: fit[0][1].sum())
         return Axis(name=AXES[axis], gain=round(line[0], 3), backlash=round(backlash, 2))
 

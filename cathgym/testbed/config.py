@@ -53,7 +53,7 @@ class TestbedConfig(Settings):
     scenario: str = "phantom"
     segmenter: str = "bundled"
     recordings: str = "recordings"
-    slowdown: float = Field(1.0, ge=1, le=100)  # each of the policy's steps takes this many times as long
+    slowdown: float = Field(default=1.0, ge=1, le=100)  # each of the policy's steps takes this many times as long
 
 
 def read_config(path: str | Path) -> TestbedConfig:
@@ -70,8 +70,6 @@ def read_config(path: str | Path) -> TestbedConfig:
         raise ValueError(f"{path}: CathSim's robot drives one device: set robot.devices = 1")
     located = {name: str(folder / getattr(config, name)) for name in ("calibration", "recordings")}
     located |= {
-        name: str(file)
-        for name in ("scenario", "segmenter")
-        if (file := folder / getattr(config, name)).exists()
+        name: str(file) for name in ("scenario", "segmenter") if (file := folder / getattr(config, name)).exists()
     }
     return config.model_copy(update=located)

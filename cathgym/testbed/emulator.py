@@ -62,7 +62,9 @@ class GrblEmulator:
                     if byte == 0x85:
                         self._jogs.clear()
                     elif byte == ord("?"):
-                        answer = f"<{'Jog' if self._jogs else 'Idle'}|MPos:{','.join(f'{v:.3f}' for v in position)}|FS:0,0>"
+                        answer = (
+                            f"<{'Jog' if self._jogs else 'Idle'}|MPos:{','.join(f'{v:.3f}' for v in position)}|FS:0,0>"
+                        )
                     elif byte == ord("\n"):
                         answer, line = self._jog(line.decode("ascii", "replace")), bytearray()
                     else:

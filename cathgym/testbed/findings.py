@@ -34,9 +34,7 @@ def training_settings(path: Path) -> dict[str, Any]:
 
     findings = read_settings(path, Findings, FORMAT_VERSION)
     if wrong := [axis for axis in findings.axes if not 0.25 <= axis.gain <= 4]:
-        raise ValueError(
-            f"{path}: {wrong[0].name} has a gain of {wrong[0].gain}: correct robot.scales and check again"
-        )
+        raise ValueError(f"{path}: {wrong[0].name} has a gain of {wrong[0].gain}: correct robot.scales and check again")
     ranges = TYPICAL.model_dump()
     if findings.axes:
         gains = [axis.gain for axis in findings.axes]
@@ -47,8 +45,5 @@ def training_settings(path: Path) -> dict[str, Any]:
                 1.5 * max((axis.backlash for axis in axes), default=0.0) + ranges[name][1] / 4,
             )
     error = {"jitter_mm": findings.jitter_mm + 0.1, "point_jitter_mm": 0.1, "offset_mm": 0.5, "dropout": 0.03}
-    noise = [
-        error | {"latency_s": share * (findings.latency_s or 0.1)}
-        for share in np.linspace(0.6, 1.4, 3).tolist()
-    ]
+    noise = [error | {"latency_s": share * (findings.latency_s or 0.1)} for share in np.linspace(0.6, 1.4, 3).tolist()]
     return {"devices": findings.devices, "randomise": ranges, "noise": ["fitted", *noise]}

@@ -44,9 +44,7 @@ class CameraRobotEnv(gym.Env[np.ndarray, np.ndarray]):
         self.scenario, self.calibration = load_scenario(config.scenario), Calibration.of(config.calibration)
         self._source = Source(str(config.camera.source), config.camera.fps, self.calibration.size_px)
         if not self._source.live:
-            raise ValueError(
-                f"camera.source {config.camera.source!r} is a file: use CathTrack-Video-v0 for recordings"
-            )
+            raise ValueError(f"camera.source {config.camera.source!r} is a file: use CathTrack-Video-v0 for recordings")
         self._robot = robot or make_robot(config.robot, self.limits.silent_s)
         width, height = self.calibration.size_px or (0, 0)
         self.observation_space = Box(0, 255, (height, width, 3), np.uint8)
@@ -86,9 +84,7 @@ class CameraRobotEnv(gym.Env[np.ndarray, np.ndarray]):
             )
         self._started = self._tick = time.monotonic()
         self._look(self._tick)
-        while (
-            options.get("home") and not self.stop_reason and np.abs(self._home - self.inserted_mm).max() > 0.5
-        ):
+        while options.get("home") and not self.stop_reason and np.abs(self._home - self.inserted_mm).max() > 0.5:
             action = np.zeros(2 * self.devices)
             action[::2] = (self._home - self.inserted_mm) / FULL_MOVE[0]
             self._drive(action / max(np.abs(action).max(), 1))
@@ -146,9 +142,7 @@ class CameraRobotEnv(gym.Env[np.ndarray, np.ndarray]):
         self.latency_s = now - self.frame_arrived
         full = FULL_MOVE[: len(applied)] / self.period_s
         # An action that was decided on an old picture is not carried out.
-        speeds = self._limited(np.clip(action, -1, 1) * full) * (
-            self.latency_s <= self.limits.stale_s + self.period_s
-        )
+        speeds = self._limited(np.clip(action, -1, 1) * full) * (self.latency_s <= self.limits.stale_s + self.period_s)
         try:
             applied = self._robot.move(speeds, self.period_s) / full
         except OSError as error:
@@ -165,9 +159,7 @@ class CameraRobotEnv(gym.Env[np.ndarray, np.ndarray]):
         fastest = np.tile([self.limits.speed_mm_s, self.limits.rotation_rad_s], self.devices)
         speeds = speeds / max(np.abs(speeds / fastest).max(), 1)
         at, moves = self.inserted_mm, speeds[::2] * self.period_s
-        moves = np.clip(
-            moves, np.minimum(MIN_INSERTION_MM - at, 0), np.maximum(self._longest[: self.devices] - at, 0)
-        )
+        moves = np.clip(moves, np.minimum(MIN_INSERTION_MM - at, 0), np.maximum(self._longest[: self.devices] - at, 0))
         if self.devices == 2:
             room = max(self.limits.lead_mm - (at[0] - at[1]), 0)
             moves[0] = min(moves[0], max(room + moves[1], 0))

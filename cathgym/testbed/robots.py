@@ -95,12 +95,8 @@ class Grbl(_SerialRobot):
         # A machine slower than it is asked to be would queue jogs, and run on after a crash.
         distances = (speeds * duration_s * self._scales).round(3) * (not self._behind)
         if distances.any():
-            words = " ".join(
-                f"{axis}{value:.3f}" for axis, value in zip(self._settings.axes, distances, strict=False)
-            )
-            self._port.write(
-                f"$J=G91 G21 {words} F{60 * np.linalg.norm(distances) / duration_s:.2f}\n".encode()
-            )
+            words = " ".join(f"{axis}{value:.3f}" for axis, value in zip(self._settings.axes, distances, strict=False))
+            self._port.write(f"$J=G91 G21 {words} F{60 * np.linalg.norm(distances) / duration_s:.2f}\n".encode())
             self._await("ok", self._silent_s)
         self._poll(distances, self._silent_s)
         return distances / self._scales / duration_s
@@ -121,9 +117,7 @@ class Grbl(_SerialRobot):
         self._port.write(b"?")
         status = re.match(r"<(\w+).*?[MW]Pos:([-\d.,]+)", self._await("<", wait_s))
         if not status or status[1] not in ("Idle", "Jog"):
-            raise RobotFault(
-                f"Grbl is in the state {status[1] if status else 'unknown'}: unlock or home it first"
-            )
+            raise RobotFault(f"Grbl is in the state {status[1] if status else 'unknown'}: unlock or home it first")
         positions = np.array(status[2].split(","), float)
         places = ["XYZABCUVW".index(axis) for axis in self._settings.axes[: len(self._scales)]]
         if max(places) >= len(positions):
@@ -143,9 +137,7 @@ class Grbl(_SerialRobot):
 class CathSimRobot(_SerialRobot):
     """CathSim's open one-device robot. It takes distances, not speeds, and repeats `done` whenever it is idle."""
 
-    STEPS = np.array(
-        [-100, -800 / (2 * np.pi)]
-    )  # in a mm and in a radian; both motors are mounted in reverse
+    STEPS = np.array([-100, -800 / (2 * np.pi)])  # in a mm and in a radian; both motors are mounted in reverse
     TOP_SPEED, ACCELERATION = 1000.0, 500.0  # steps/s and steps/s^2, as its firmware sets them
 
     def open(self) -> None:
@@ -155,17 +147,14 @@ class CathSimRobot(_SerialRobot):
             pass
 
     def move(self, speeds: np.ndarray, duration_s: float) -> np.ndarray:
-        if (
-            not self._idle()
-        ):  # a new move would replace the rest of the last, and the count of steps would be lost
+        if not self._idle():  # a new move would replace the rest of the last, and the count of steps would be lost
             return np.zeros(2)
         speeds = speeds / max(np.abs(speeds * self.STEPS * self._scales).max() / self.TOP_SPEED, 1)
         steps = (speeds * duration_s * self.STEPS * self._scales).round()
         self._send(steps)
         # The firmware runs its two axes one after the other.
         self._due = (
-            time.monotonic()
-            + (2 * np.sqrt(np.abs(steps) / self.ACCELERATION) + np.abs(steps) / self.TOP_SPEED).sum()
+            time.monotonic() + (2 * np.sqrt(np.abs(steps) / self.ACCELERATION) + np.abs(steps) / self.TOP_SPEED).sum()
         )
         return steps / self.STEPS / self._scales / duration_s
 
@@ -190,7 +179,7 @@ class CathSimRobot(_SerialRobot):
 def make_robot(settings: RobotSettings, silent_s: float) -> Robot:
     if settings.driver == "dry-run":
         return DryRun()
-    return {"grbl": Grbl, "cathsim": CathSimRobot}[settings.driver](settings, silent_s)
+    return Grbl(settings, silent_s) if settings.driver == "grbl" else CathSimRobot(settings, silent_s)
 
 
 def halt(robot: Robot) -> None:

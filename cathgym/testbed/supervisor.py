@@ -60,9 +60,7 @@ class Supervisor(gym.Wrapper, gym.utils.RecordConstructorArgs):
             self._finish(rig.stop_reason)
             raise
         arrived = info["is_success"]
-        truncated = not arrived and (
-            bool(rig.stop_reason) or self._steps >= PATIENCE * rig.scenario.max_steps
-        )
+        truncated = not arrived and (bool(rig.stop_reason) or self._steps >= PATIENCE * rig.scenario.max_steps)
         if arrived or truncated:
             self._finish(rig.stop_reason or ("arrived" if arrived else "out of time"))
         return observation, ARRIVAL_BONUS * arrived - STEP_COST, arrived, truncated, info
@@ -89,9 +87,7 @@ class Supervisor(gym.Wrapper, gym.utils.RecordConstructorArgs):
         info |= {"is_success": bool(near and result.found[0] and not rig.stop_reason), "judged_by": "tracker"}
         info |= {"sheathed": result.sheathed, "stop_reason": rig.stop_reason}
         if self._recorder:
-            step = {
-                name: info[name] for name in ("time_s", "applied_action", "found", "points_mm", "stop_reason")
-            }
+            step = {name: info[name] for name in ("time_s", "applied_action", "found", "points_mm", "stop_reason")}
             step |= {
                 "action": np.array(action, float),
                 "points_px": result.points_px,
@@ -111,9 +107,7 @@ class Supervisor(gym.Wrapper, gym.utils.RecordConstructorArgs):
                 depth = rig.scenario.tree.depth_mm[
                     np.linalg.norm(nodes - info["points_mm"][device, 0], axis=1).argmin()
                 ]
-                rig.inserted_mm[device] = (
-                    depth if info["found"][device] else min(depth, rig.inserted_mm[device])
-                )
+                rig.inserted_mm[device] = depth if info["found"][device] else min(depth, rig.inserted_mm[device])
 
     def _finish(self, reason: str) -> None:
         if self._recorder:

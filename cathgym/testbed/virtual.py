@@ -46,9 +46,7 @@ class VirtualTestbed:
             settings |= {"camera": {"source": addresses["camera"]}}
             write_whole(
                 self.config,
-                tomlkit.dumps(
-                    settings | {"robot": {"driver": "grbl", "port": addresses["port"], "devices": devices}}
-                ),
+                tomlkit.dumps(settings | {"robot": {"driver": "grbl", "port": addresses["port"], "devices": devices}}),
             )
         except BaseException:
             self.close()

@@ -92,9 +92,7 @@ class VirtualRig:
     def landmarks(self) -> list[list[float]]:
         """The vessels' ends as x_px, y_px, x_mm and y_mm, clicked to about half a pixel."""
         points = np.array([branch.rows_mm[-1, :2] for branch in self._env.scenario.tree.branches])
-        return np.column_stack(
-            [self._camera.to_px(points) + self._rng.normal(0, 0.5, points.shape), points]
-        ).tolist()
+        return np.column_stack([self._camera.to_px(points) + self._rng.normal(0, 0.5, points.shape), points]).tolist()
 
     def inject(self, fault: str) -> float:
         """Start one of FAULTS, or with "" end it. Returns the moment."""
@@ -126,9 +124,7 @@ class VirtualRig:
             )
         scene = self._env.scene
         frame = (
-            scene.imager.render(Shaft(np.eye(3), (0, 0)))
-            if self._fault == "hidden"
-            else scene.expose(self._env.engine)
+            scene.imager.render(Shaft(np.eye(3), (0, 0))) if self._fault == "hidden" else scene.expose(self._env.engine)
         )
         return cv2.remap(frame, *self._maps, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)
 

@@ -49,9 +49,7 @@ def _crop(sample: Sample, size: int, rng: np.random.Generator) -> Sample:
     return Sample(image, mask, sample.tips_px - (left, top), coverage)
 
 
-def _distort(
-    image: np.ndarray, layers: np.ndarray, rng: np.random.Generator
-) -> tuple[np.ndarray, np.ndarray]:
+def _distort(image: np.ndarray, layers: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
     """The paper's augmentations besides flips, with its probabilities. Grey levels are about 0 to 1."""
     size = len(image)
     if rng.random() < 0.2:
@@ -60,8 +58,7 @@ def _distort(
             shift[0], shift[1] = shift[0, :1], shift[1, :, :1]
         grid = np.indices((size, size), np.float32)[::-1]
         x, y = (
-            g + cv2.resize(s, (size, size), interpolation=cv2.INTER_CUBIC)
-            for g, s in zip(grid, shift, strict=True)
+            g + cv2.resize(s, (size, size), interpolation=cv2.INTER_CUBIC) for g, s in zip(grid, shift, strict=True)
         )
         image = cv2.remap(image, x, y, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)
         layers = np.dstack([cv2.remap(layer, x, y, cv2.INTER_LINEAR) for layer in cv2.split(layers)])

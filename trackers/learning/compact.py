@@ -34,9 +34,7 @@ class CompactNet(nn.Module):
         super().__init__()
         first, pairs = self.WIDTHS[0], list(pairwise(self.WIDTHS))
         stem = nn.Sequential(conv_block(2, first, 2, 4), conv_block(first, first))
-        self.down = nn.ModuleList(
-            [stem, *(nn.Sequential(conv_block(a, b, 2), _Residual(b)) for a, b in pairs)]
-        )
+        self.down = nn.ModuleList([stem, *(nn.Sequential(conv_block(a, b, 2), _Residual(b)) for a, b in pairs)])
         self.middle = _Residual(self.WIDTHS[-1])
         self.narrow = nn.ModuleList(nn.Conv2d(b, a, 1) for a, b in pairs)
         self.up = nn.ModuleList(conv_block(a, a) for a, _ in pairs)

@@ -88,14 +88,10 @@ def open_dataset(root: Path) -> Dataset:
     if (root / "raw.json").is_file():
         return Dataset(root.name, _guide3d(root), 2, [])
     folders = natsorted([root, *(path for path in root.rglob("*/") if path.is_dir())])
-    if pairs := [
-        pair for folder in folders if folder.name.lower() in MASK_FOLDERS for pair in _pairs(folder)
-    ]:
+    if pairs := [pair for folder in folders if folder.name.lower() in MASK_FOLDERS for pair in _pairs(folder)]:
         return _masked(root, pairs)
     files = [
-        path
-        for path in natsorted(root.rglob("*.json"))
-        if path.name[0] != "." and b'"shapes"' in path.read_bytes()
+        path for path in natsorted(root.rglob("*.json")) if path.name[0] != "." and b'"shapes"' in path.read_bytes()
     ]
     if not files:
         raise ValueError(f"{root} has no images/ with masks/, no labelme files and no Guide3D raw.json")
@@ -124,9 +120,7 @@ def _at_working_size(sample: Sample) -> Sample:
 def _pairs(folder: Path) -> list[tuple[Path, Path]]:
     files = (path for path in folder.iterdir() if path.suffix.lower() in (*IMAGE_SUFFIXES, ".npy"))
     masks = {path.stem.lower().removesuffix("_mask"): path for path in files}
-    beside = [
-        path for path in folder.parent.iterdir() if path.is_dir() and path.name.lower() in IMAGE_FOLDERS
-    ]
+    beside = [path for path in folder.parent.iterdir() if path.is_dir() and path.name.lower() in IMAGE_FOLDERS]
     images = [image for path in beside for image in list_images(path)]
     if missing := [image for image in images if image.stem.lower() not in masks]:
         raise ValueError(f"{missing[0]} has no mask in {folder}: add one, or move the image away")
@@ -141,9 +135,7 @@ def _read_mask(path: Path) -> np.ndarray:
         raise ValueError(f"{path} is not a readable mask") from None
     if mask.ndim == 3:
         if (mask[..., :3] != mask[..., :1]).any():
-            raise ValueError(
-                f"{path} is in colour: save masks as grey, with 1 for catheter and 2 for guidewire"
-            )
+            raise ValueError(f"{path} is in colour: save masks as grey, with 1 for catheter and 2 for guidewire")
         mask = mask[..., 0]
     return mask
 
@@ -168,23 +160,17 @@ def _masked(root: Path, pairs: list[tuple[Path, Path]]) -> Dataset:
     def load(image_path: Path, mask_path: Path) -> Sample:
         image, mask = _grey(image_path), _read_mask(mask_path)
         if mask.shape != image.shape or (classes == 3 and mask.max() > 2):
-            raise ValueError(
-                f"{mask_path} differs from its image in size, or from the other masks in its values"
-            )
+            raise ValueError(f"{mask_path} differs from its image in size, or from the other masks in its values")
         if classes == 2:
             mask = UNSPECIFIED * (mask > mask.max() / 2)
         mask = (np.array([0, 2, 1])[mask.astype(int)] if swapped else mask).astype(np.uint8)
         return Sample(image, mask, points_of_mask(mask)[:, 0])
 
     def held_out(path: Path) -> bool:
-        return any(
-            re.search(r"(^|[_-])(test|val)", part.lower()) for part in path.relative_to(root).parts[:-1]
-        )
+        return any(re.search(r"(^|[_-])(test|val)", part.lower()) for part in path.relative_to(root).parts[:-1])
 
     items = [Item(partial(load, image, mask), _video_of(image), held_out(image)) for image, mask in pairs]
-    return Dataset(
-        root.name, items, classes, ["class 2 is the thicker, so it is read as the catheter"] * bool(swapped)
-    )
+    return Dataset(root.name, items, classes, ["class 2 is the thicker, so it is read as the catheter"] * bool(swapped))
 
 
 def _guide3d(root: Path) -> list[Item]:
@@ -219,16 +205,9 @@ def _labelme(path: Path) -> Callable[[], Sample]:
                 LABELS.get(shape["label"].strip().lower()),
                 np.array(shape["points"], float).reshape(-1, 2),
             )
-            if (
-                label is None
-                or label in lines
-                or shape["shape_type"] not in ("linestrip", "line")
-                or len(points) < 2
-            ):
+            if label is None or label in lines or shape["shape_type"] not in ("linestrip", "line") or len(points) < 2:
                 raise ValueError(f"a {shape['shape_type']} named {shape['label']!r}")
             lines[label] = points - 0.5  # labelme's origin is the pixel's corner
     except (ValueError, KeyError, TypeError, AttributeError) as error:
-        raise ValueError(
-            f"{path} needs at most one linestrip each for guidewire and catheter, not {error}"
-        ) from None
+        raise ValueError(f"{path} needs at most one linestrip each for guidewire and catheter, not {error}") from None
     return lambda: sample_from_lines(_grey(image), lines)

@@ -32,9 +32,7 @@ def choose_frames(source: Source, tracker: Tracker, count: int) -> list[int]:
     for _ in range(min(count, len(indices))):
         pick = int(np.argmax(apart * (0.25 + doubts)))
         chosen.append(int(indices[pick]))
-        unlike = np.linalg.norm(looks - looks[pick], axis=1) + 0.1 * np.abs(indices - indices[pick]) / (
-            indices[-1] + 1
-        )
+        unlike = np.linalg.norm(looks - looks[pick], axis=1) + 0.1 * np.abs(indices - indices[pick]) / (indices[-1] + 1)
         apart = np.minimum(apart, unlike)
     return sorted(chosen)
 
@@ -80,7 +78,7 @@ def write_labels(source: Source, tracker: Tracker, out: Path, count: int) -> lis
             image = displayable(check_frame(frame.image))
             path = out / f"{Path(source.name).stem.lstrip('.')}_{frame.index:06d}.png"
             path.write_bytes(cv2.imencode(".png", image[..., ::-1])[1].tobytes())
-            document = {
+            document: dict[str, Any] = {
                 "version": "5.5.0",
                 "flags": {},
                 "shapes": _shapes(tracker, frame.image),

@@ -59,7 +59,7 @@ def _tip_scores(rows: np.ndarray, unit: float) -> dict[str, float | None]:
 
 
 def score_tracker(tracker: Tracker, truths: Iterable[Truth], masks_every: int = 1) -> dict[str, Any]:
-    """Mask scores are means over the device classes, without the background. Tip errors are in mm if the scale is known.
+    """Mask scores are means over the device classes. Tip errors are in mm if the scale is known.
 
     `mae_with_lost` counts a lost tip where a policy would see it: at its last place, or else the frame's centre.
     """
@@ -77,9 +77,7 @@ def score_tracker(tracker: Tracker, truths: Iterable[Truth], masks_every: int = 
         seconds += time.perf_counter() - started
         classes = 2 if (mask == UNSPECIFIED).any() else tracker.segmenter.classes
         if (frames - 1) % masks_every == 0 and mask.any():
-            counts.append(
-                _overlaps(segment_in_tiles(tracker.segmenter, image, white_level(image)), mask, classes)
-            )
+            counts.append(_overlaps(segment_in_tiles(tracker.segmenter, image, white_level(image)), mask, classes))
         if classes == 2:
             result, true = (
                 result.as_one_device(),
@@ -108,7 +106,5 @@ def score_tracker(tracker: Tracker, truths: Iterable[Truth], masks_every: int = 
     scores = {name: round(float(value), 4) for name, value in scores.items()}
     scores |= {"frames": frames, "unit": "mm" if tracker.mm_per_px else "px"}
     return scores | {
-        name: _tip_scores(np.array(r), tracker.mm_per_px or 1)
-        for name, r in zip(DEVICES, rows, strict=True)
-        if r
+        name: _tip_scores(np.array(r), tracker.mm_per_px or 1) for name, r in zip(DEVICES, rows, strict=True) if r
     }

@@ -40,9 +40,7 @@ def sample_from_lines(image: np.ndarray, lines: dict[int, np.ndarray]) -> Sample
             layer, line = np.zeros_like(coverage), lines[label]
             # OpenCV's smoothed lines come out about a pixel wider than asked.
             thickness = max(round(measured_width(image, line) - 1), 1)
-            cv2.polylines(
-                layer, [(line * 16).round().astype(np.int32)], False, 255, thickness, cv2.LINE_AA, 4
-            )
+            cv2.polylines(layer, [(line * 16).round().astype(np.int32)], False, 255, thickness, cv2.LINE_AA, 4)
             mask[layer > 127], coverage = label, np.maximum(coverage, layer)
             if ((line[-1] > 1) & (line[-1] < np.subtract(image.shape[::-1], 2))).all():
                 tips[int(label == CATHETER)] = line[-1]

@@ -37,9 +37,7 @@ class _Transformer(nn.Module):
         self.embed = nn.Conv2d(inputs, width, 1)
         self.layers = nn.Sequential(
             *(
-                nn.TransformerEncoderLayer(
-                    width, 16, 4 * width, 0.0, "gelu", batch_first=True, norm_first=True
-                )
+                nn.TransformerEncoderLayer(width, 16, 4 * width, 0.0, "gelu", batch_first=True, norm_first=True)
                 for _ in range(16)
             ),
             nn.LayerNorm(width),
@@ -101,9 +99,7 @@ class SegFormer(nn.Module):
         try:
             from transformers import SegformerConfig, SegformerModel
         except ImportError:
-            raise ValueError(
-                "SegFormer needs an extra: run pip install '.[segformer]' in the clone"
-            ) from None
+            raise ValueError("SegFormer needs an extra: run pip install '.[segformer]' in the clone") from None
         hidden = [32, 64, 160, 256] if size == "b0" else [64, 128, 320, 512]
         self.encoder = SegformerModel(SegformerConfig(depths=MIT_DEPTHS[size], hidden_sizes=hidden))
         widths, skips = [256, 128, 64, 32, 16], [*hidden[2::-1], 0, 0]

@@ -57,13 +57,9 @@ class Optimiser:
         self._views = {p: p.detach().permute(0, 2, 3, 1).view(len(p), -1) for p in kernels}
         rest = [p for p in network.parameters() if p not in self._views]
         rate, decay = recipe.learning_rate, recipe.weight_decay
-        self.parts: list[torch.optim.Optimizer] = [
-            torch.optim.AdamW(rest, rate, weight_decay=decay, fused=True)
-        ]
+        self.parts: list[torch.optim.Optimizer] = [torch.optim.AdamW(rest, rate, weight_decay=decay, fused=True)]
         if kernels:
-            self.parts.append(
-                torch.optim.Muon(self._views.values(), rate, decay, adjust_lr_fn="match_rms_adamw")
-            )
+            self.parts.append(torch.optim.Muon(self._views.values(), rate, decay, adjust_lr_fn="match_rms_adamw"))
         self._scaler = torch.amp.GradScaler(enabled=device.type == "cuda")
 
     def step(self, loss: torch.Tensor, progress: float) -> None:

@@ -69,15 +69,10 @@ def train_segmenter(
     """
     device = choose_device(device_name)
     torch.manual_seed(plan.seed)
-    if plan.init is None:
-        network = build_network(manifest)
-    else:
-        network = load_network(segmenter_folder(plan.init))
+    network = build_network(manifest) if plan.init is None else load_network(segmenter_folder(plan.init))
     network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
     compact = manifest.architecture == "compact"
-    features, criterion = (
-        (contrast_features, compact_loss) if compact else (paper_features, softmax_dice_loss)
-    )
+    features, criterion = (contrast_features, compact_loss) if compact else (paper_features, softmax_dice_loss)
     recipe = RECIPES[plan.recipe]
     if plan.learning_rate:
         recipe = replace(recipe, learning_rate=plan.learning_rate)
@@ -88,9 +83,7 @@ def train_segmenter(
     if (out / CHECKPOINT).is_file():
         saved = torch.load(out / CHECKPOINT, map_location=device, weights_only=True)
         if saved["job"] != job:
-            raise ValueError(
-                f"{out} holds a stopped run with other settings: repeat them, or choose another --out"
-            )
+            raise ValueError(f"{out} holds a stopped run with other settings: repeat them, or choose another --out")
         network.load_state_dict(saved["network"])
         for part, part_state in zip(optimiser.parts, saved["optimiser"], strict=True):
             part.load_state_dict(part_state)
@@ -109,9 +102,7 @@ def train_segmenter(
 
     rng = np.random.default_rng(0)
     picks = np.linspace(0, len(data.validation), VALIDATION_CROPS, endpoint=False).astype(int).reshape(-1, 16)
-    checks = [
-        make_batch([data.validation[i] for i in row], plan.crop_px, features, rng, False) for row in picks
-    ]
+    checks = [make_batch([data.validation[i] for i in row], plan.crop_px, features, rng, False) for row in picks]
     rng = np.random.default_rng([plan.seed, int(state["step"])])
     validate_every = 250 if plan.minutes else min(max(plan.steps // 10, 20), 500)
     distort = plan.recipe == "paper" or not data.varied
@@ -135,9 +126,7 @@ def train_segmenter(
                 save_network(network, manifest.model_copy(update={"training": record}), out)
             parts = [part.state_dict() for part in optimiser.parts]
             with replacing(out / CHECKPOINT) as draft:
-                torch.save(
-                    {"job": job, "network": network.state_dict(), "optimiser": parts, "state": state}, draft
-                )
+                torch.save({"job": job, "network": network.state_dict(), "optimiser": parts, "state": state}, draft)
         if report:
             report(min(done, 1), validation)
         if done >= 1 or state["stale"] == recipe.patience:

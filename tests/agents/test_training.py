@@ -1,0 +1,111 @@
+import json
+
+import gymnasium as gym
+import numpy as np
+import pytest
+from safetensors.torch import load_file
+from stable_baselines3 import PPO, SAC
+from torch.nn import ReLU
+
+from cathgym.agents import training
+from cathgym.agents.evaluation import evaluate, play_seeds, summarise, wilson
+from cathgym.agents.policies import load_policy
+from cathgym.agents.recipe import Run
+from cathgym.agents.vector import ShardedVecEnv
+
+PHANTOM, ARCH = "CathTrack-Phantom-v0", "CathTrack-Arch-v0"
+
+
+@pytest.mark.parametrize("imaging", ["fluoro", "camera"])
+@pytest.mark.parametrize("env_id", [PHANTOM, ARCH])
+def test_the_bundled_policies_navigate_from_pixels(env_id, imaging):
+    summary = summarise(play_seeds("bundled", env_id, {"imaging": imaging}, range(50_000, 50_010)))
+    assert summary["success_rate"] >= 0.9 and summary["wire_error_mm"] < 0.6
+
+
+@pytest.mark.parametrize(("name", "algorithm"), [("ppo", PPO), ("sac", SAC)])
+def test_a_trained_policy_acts_as_it_does_in_stable_baselines(cli, tmp_path, name, algorithm):
+    cli("train", PHANTOM, "--out", "run", "--algo", name, "--steps", 1100, "--episodes", 1, "--workers", 1)
+    assert json.loads((tmp_path / "run/evaluation.json").read_text())["observation"] == "tracked"
+    assert (tmp_path / "run/learning_curve.png").is_file() and any((tmp_path / "run/tensorboard").iterdir())
+    env = gym.make(PHANTOM, observation="true")
+    model = algorithm("MlpPolicy", env, policy_kwargs={"net_arch": [128, 128], "activation_fn": ReLU})
+    model.policy.load_state_dict(load_file("run/weights.safetensors"))
+    observation = env.reset(seed=0)[0]
+    assert load_policy("run")(observation, {}) == pytest.approx(
+        model.predict(observation, deterministic=True)[0], abs=1e-5
+    )
+    assert "not empty" in cli("train", PHANTOM, "--out", "run", "--steps", 9, fails=True)
+
+
+def test_a_stopped_run_resumes(tmp_path, monkeypatch):
+    monkeypatch.setattr(training, "CHECKPOINT_EVERY_S", 0)
+    run, steps = Run(env=PHANTOM, steps=4096), []
+
+    def stop(done):
+        if done > 2500:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        training.train(run, tmp_path, report=stop)
+    training.train(run, tmp_path, report=steps.append)
+    assert (steps[0], steps[-1]) == (2056, 4096)
+    assert {path.suffix for path in tmp_path.iterdir()} == {".json", ".safetensors", ".csv", ""}
+
+
+def test_training_on_pixels_goes_on_from_a_policy(cli, tmp_path):
+    cli(
+        "train",
+        PHANTOM,
+        "--out",
+        "run",
+        "--init",
+        "bundled",
+        "--observation",
+        "tracked",
+        "--steps",
+        64,
+        "--episodes",
+        0,
+        "--workers",
+        1,
+    )
+    assert evaluate("run", PHANTOM, {"observation": "true", "engine": "rod"}, 10)["success_rate"] >= 0.9
+
+
+def test_worker_processes_step_as_one_process_does():
+    results = []
+    for workers in (1, 2):
+        env = ShardedVecEnv(PHANTOM, {"observation": "true", "engine": "rod"}, [1, 2, 3], workers)
+        env.reset()
+        steps = [env.step(np.ones((3, 4))) for _ in range(201)]
+        env.close()
+        results.append([np.array([step[part] for step in steps]) for part in range(3)])
+    assert all(map(np.array_equal, *results)) and results[0][2].any(axis=0).all()
+
+
+def test_evaluate_prints_json_and_applies_the_manifests_roadmap(cli):
+    summary = json.loads(cli("evaluate", "bundled", "--env", ARCH, "--observation", "true", "--episodes", 5, "--json"))
+    assert (summary["episodes"], summary["observation"], summary["engine"], summary["imaging"]) == (
+        5,
+        "true",
+        "rod",
+        "fluoro",
+    )
+    assert summary["ci_low"] < summary["success_rate"] <= summary["ci_high"]
+
+
+def test_a_policy_refuses_an_env_that_it_was_not_trained_for(cli):
+    assert "roadmap" in cli(
+        "evaluate", "bundled", "--set", "roadmap=true", "--observation", "true", "--episodes", 1, fails=True
+    )
+
+
+def test_wilson_interval():
+    assert wilson(81, 263) == pytest.approx((0.2553, 0.3662), abs=1e-4)
+    assert wilson(0, 20) == pytest.approx((0, 0.1611), abs=1e-4)
+
+
+def test_demo_writes_a_film(cli, tmp_path):
+    assert "tip error" in cli("demo", "--out", "film", "--episodes", 1)
+    assert all((tmp_path / "film" / name).stat().st_size > 50_000 for name in ("demo.mp4", "demo.gif"))

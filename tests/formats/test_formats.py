@@ -1,0 +1,62 @@
+"""Files stored by each format version. They must keep opening: never regenerate them."""
+
+import shutil
+from pathlib import Path
+
+import gymnasium as gym
+import numpy as np
+import pytest
+
+from cathgym import Calibration
+from cathgym.agents.policies import load_policy
+from cathgym.agents.study import StudyManifest
+from cathgym.noise import load_noise
+from cathgym.scenarios import load_scenario
+from cathgym.testbed.config import read_config
+from cathgym.testbed.findings import training_settings
+from cathgym.trackers.segmenters import load_segmenter
+from cathgym.trackers.sources import Source
+
+HERE = Path(__file__).parent
+
+
+def act(path):
+    policy, env = load_policy(path), gym.make("CathTrack-Phantom-v0", observation="true")
+    policy.start(env, 0)
+    return policy(np.linspace(-1, 1, 44, dtype=np.float32), {})[0]
+
+
+OPENERS = {
+    "scenario-1.toml": (lambda p: load_scenario(p).tree.depth_mm.max(), 140),
+    "noise-1.toml": (lambda p: load_noise(p)[0].dropout[1], 0.2),
+    "calibration-1.toml": (lambda p: Calibration.of(p).to_mm([62, 32])[0], 32.5),
+    "testbed-1.toml": (lambda p: read_config(p).limits.speed_mm_s, 12),
+    "check-1.toml": (lambda p: training_settings(p)["randomise"]["gain"][1], 1.15 * 1.1),
+    "policy-1": (act, -0.6819),
+    "segmenter-1": (lambda p: load_segmenter(p)(np.eye(32, dtype=np.float32), 1.0)[0].mean(), 0.8610),
+    "recording-1": (
+        lambda p: sum(frame.image.mean() + frame.step["applied_action"][0] for frame in Source(p)),
+        31,
+    ),
+    "study-1": (lambda p: StudyManifest.read(p).episodes, 3),
+}
+
+
+@pytest.mark.parametrize("name", OPENERS)
+def test_opens_and_a_newer_version_is_refused(name, tmp_path):
+    opener, value = OPENERS[name]
+    assert opener(HERE / name) == pytest.approx(value, abs=1e-3)
+    newer = Path((shutil.copytree if (HERE / name).is_dir() else shutil.copy)(HERE / name, tmp_path / name))
+    file = newer / "manifest.json" if newer.is_dir() else newer
+    file.write_text(file.read_text().replace('version": 1', 'version": 99').replace("version = 1", "version = 99"))
+    with pytest.raises(ValueError, match="newer CathTrack"):
+        opener(newer)
+
+
+@pytest.mark.parametrize(("name", "load"), [("policy-1", load_policy), ("segmenter-1", load_segmenter)])
+def test_pickled_weights_are_refused_unrun(name, load, tmp_path):
+    folder = shutil.copytree(HERE / name, tmp_path / name)
+    (folder / "weights.safetensors").write_bytes(f"cos\nmkdir\n(V{tmp_path / 'ran'}\ntR.".encode())
+    with pytest.raises(ValueError, match="damaged"):
+        load(folder)
+    assert not (tmp_path / "ran").exists()

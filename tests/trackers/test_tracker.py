@@ -1,0 +1,131 @@
+import numpy as np
+import pytest
+from drawn import curve, line, scene
+from real_frames import score
+
+from cathgym.trackers import Tracker
+from cathgym.trackers.history import History
+from cathgym.trackers.segmenters import load_segmenter, segment_in_tiles
+from cathgym.trackers.tips import Sighting
+
+PATH = curve((128, 255), -90, (190, 50))
+
+
+def errors(result, *tips):
+    return np.linalg.norm(result.points_px[: len(tips), 0] - tips, axis=1)
+
+
+def test_tracks_a_sequence_to_under_a_pixel(clip):
+    tracker = Tracker("bottom", 0.4)
+    results = [tracker.update(frame) for frame in clip[0]]
+    assert all(result.found.all() for result in results)
+    assert np.linalg.norm([r.points_px for r in results] - clip[1], axis=-1).mean() < 1
+
+
+@pytest.mark.parametrize(
+    "convert",
+    [
+        lambda f: f.astype(np.uint16) * 16,
+        lambda f: f / 255,
+        lambda f: np.dstack([f] * 3),
+        lambda f: np.dstack([f] * 4),
+        lambda f: f[None],
+    ],
+)
+def test_depth_and_channels_do_not_change_the_tips(clip, convert):
+    frame = clip[0][5]
+    assert Tracker().update(convert(frame)).points_px == pytest.approx(Tracker().update(frame).points_px, abs=0.05)
+
+
+@pytest.mark.parametrize("turns", range(4))
+def test_infers_the_entry_inside_a_collimator(turns):
+    frame = np.rot90(np.pad(scene(PATH, 120), 60, constant_values=4), turns)
+    tips = PATH[[-1, 119]] + 60
+    for _ in range(turns):
+        tips = np.column_stack([tips[:, 1], 375 - tips[:, 0]])
+    assert errors(Tracker().update(frame), *tips).max() < 4
+
+
+@pytest.mark.parametrize("size", [64, 1024, 2048])
+def test_any_frame_size(size):
+    points = curve((size / 2, size - 1), -90, (int(0.7 * size), 40))
+    width = max(size // 400, 1)
+    result = Tracker("bottom").update(scene(points, size=(size, size), widths=(width, 0)))
+    assert errors(result, points[-1]) < 2 + width
+
+
+def test_a_lone_catheter_means_a_sheathed_wire():
+    result = Tracker("bottom", 0.4).update(scene(PATH, len(PATH)))
+    assert result.found.tolist() == [False, True] and result.sheathed
+    assert np.array_equal(*result.points_px)
+
+
+def test_a_lone_wire_has_no_catheter():
+    result = Tracker("bottom", 0.4).update(scene(PATH))
+    assert result.found.tolist() == [True, False] and np.isnan(result.points_px[1]).all()
+
+
+def test_a_tip_outside_the_frame_is_not_found():
+    result = Tracker("bottom").update(scene(curve((128, 255), -90, (300, 20)), 100))
+    assert result.found.tolist() == [False, True] and not result.sheathed
+
+
+@pytest.mark.parametrize("empty", [np.zeros((256, 256)), np.full((256, 256), 255), scene(PATH[:0])])
+def test_loses_the_devices_with_the_picture_and_recovers(empty):
+    tracker = Tracker("bottom")
+    assert tracker.update(scene(PATH[:100], 50)).found.all()
+    assert not any(tracker.update(empty).found.any() for _ in range(3))
+    assert errors(tracker.update(scene(PATH, 150)), PATH[-1], PATH[149]).max() < 4
+
+
+def test_keeps_a_device_that_stands_still():
+    tracker = Tracker("bottom", look_every=5)
+    assert all(tracker.update(scene(PATH, 100, seed=seed)).found.all() for seed in range(25))
+
+
+def test_a_reference_frame_removes_a_lead():
+    lead = curve((40, 255), -90, (230, -5))
+    empty = line(scene(PATH[:0], seed=1), lead, 90, 1)
+    frame = line(scene(PATH[:90]), lead, 90, 1)
+    assert errors(Tracker("bottom", reference=empty).update(frame), PATH[89]) < 3
+
+
+def test_motion_tells_a_device_from_a_lead():
+    lead, tracker = curve((40, 255), -90, (150, -5)), Tracker("bottom", look_every=4)
+    for length in range(20, 190, 8):
+        result = tracker.update(line(scene(PATH[:length]), lead, 100, 1))
+    assert errors(result, PATH[length - 1]) < 3
+
+
+def test_a_doubtful_jump_is_believed_only_when_it_repeats():
+    history, here, there = History(), np.zeros((2, 3, 2)), np.full((2, 3, 2), 300.0)
+    steps = [history.admit(Sighting(points, np.full(2, 0.7)), 0.5)[0] for points in (here, there, here, there, there)]
+    assert steps == [True, False, True, False, True]
+
+
+def test_tiles_agree_with_the_whole_frame():
+    frame, segmenter = scene(curve((500, 1023), -90, (800, 30)), size=(1024, 1100)), load_segmenter("bundled")
+    tiled, whole = segment_in_tiles(segmenter, frame, 175.0)[0] > 0.5, segmenter(frame, 175.0)[0] > 0.5
+    assert (tiled & whole).sum() / (tiled | whole).sum() > 0.9
+
+
+@pytest.mark.parametrize(
+    ("call", "cause"),
+    [
+        (lambda: Tracker("botom"), "botom"),
+        (lambda: Tracker(mm_per_px=-1), "mm_per_px"),
+        (lambda: Tracker(segmenter="nowhere"), "nowhere"),
+        (lambda: Tracker().update(np.zeros((64, 64, 7))), "shape"),
+        (lambda: Tracker().update(np.zeros((4, 4))), "16 to 8192"),
+        (lambda: Tracker().update(np.full((64, 64), np.nan)), "NaN"),
+    ],
+)
+def test_names_what_is_wrong(call, cause):
+    with pytest.raises(ValueError, match=cause):
+        call()
+
+
+def test_real_frames(shared):
+    errors_px = score(shared / "real")
+    assert (errors_px <= 5).sum() >= 26
+    assert (errors_px > 20).sum() <= 1
