@@ -41,7 +41,9 @@ def marked_junction(
     odds = 3.5 * near + 1.25 * (far + whole) - 2.2 * measurable + prior
     # A shaft thins only once, though it seems to where it passes behind something dark.
     odds -= 3 * np.maximum(whole.max() - whole - 0.4, 0)
-    odds -= 12 * np.maximum(np.median(shadow[:, 2]) - minimum_filter1d(shadow[:, 2], 3 * NEAR_PX) - 0.35, 0)
+    odds -= 12 * np.maximum(
+        np.sort(shadow[:, 2])[len(path) // 2] - minimum_filter1d(shadow[:, 2], 3 * NEAR_PX) - 0.35, 0
+    )
     # Nor is there a wire where everything beyond looks like catheter.
     beyond = np.cumsum((seen * values_at(maps[IS_CATHETER], path))[::-1]) / (np.cumsum(seen[::-1]) + 6)
     odds -= 6 * np.maximum(beyond[::-1] - 0.55, 0)

@@ -36,6 +36,11 @@ def recorded_steps(folder: Path) -> Iterator[tuple[dict[str, Any], Path]]:
                 yield json.loads(line), folder / FRAMES / f"{index:06d}.png"
 
 
+def _listed(array: np.ndarray) -> Any:
+    """JSON has no NaN."""
+    return np.where(np.isfinite(array), array.astype(object), np.array(None)).tolist()
+
+
 class Recorder:
     """Writes on its own thread, so that the disk never delays a command."""
 
@@ -65,6 +70,6 @@ class Recorder:
             for index, (image, step) in enumerate(iter(self._waiting.get, None)):
                 data = cv2.imencode(".png", image[..., ::-1] if image.ndim == 3 else image)[1]
                 (self.folder / FRAMES / f"{index:06d}.png").write_bytes(data.tobytes())
-                self._lines.write(json.dumps(step, default=lambda array: array.tolist()) + "\n")
+                self._lines.write(json.dumps(step, default=_listed) + "\n")
         except OSError as error:
             self._error = error

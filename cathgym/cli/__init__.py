@@ -38,4 +38,5 @@ def run(arguments: list[str] | None = None) -> int:
 
 
 def main() -> None:
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]  # for names that a locale lacks
     sys.exit(run())

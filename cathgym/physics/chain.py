@@ -95,6 +95,8 @@ class ChainEngine:
         self._twist = np.array(rotation_rad)
         self.inserted_mm = self._devices[:, k.SHORTEST].copy()
         self._poses = self._in_introducer(self.inserted_mm.max(keepdims=True) - LINK_MM / 2)
+        self._track = self.nodes_mm = np.zeros((0, 3))  # the chain's nodes, and those as seen
+        self.arc_mm = np.zeros(0)
         self.wall_force_n = self.tip_force_n = self._push_n = 0.0
         missing = inserted_mm - self.inserted_mm
         steps = int(missing.max() / LINK_MM) + 1
@@ -122,9 +124,14 @@ class ChainEngine:
         poses[:, :2] = nodes[:1:-1, :2] - LINK_MM / 2 * heading
         outside = self._devices[0, k.RADIUS] - k.depths_along(*self._walls, nodes).min()
         if not outside < MAX_PENETRATION_MM:
-            self._jam(length)
-            return
-        self._poses, self.inserted_mm, self.arc_mm = poses, inserted, arc
+            if new_length >= length:
+                return self._jam(length)
+            # A jammed chain can always be drawn back along its own track.
+            nodes = rows_at(self._track, self.arc_mm, arc)
+            links = np.diff(nodes[1:, :2], axis=0)[::-1]
+            angles = np.unwrap(np.append(np.arctan2(links[:, 1], links[:, 0]), self._heading)[::-1])[:0:-1]
+            poses = np.column_stack([nodes[:1:-1, :2] - links / 2, angles])
+        self._poses, self._track, self.inserted_mm, self.arc_mm = poses, nodes, inserted, arc
         self.nodes_mm = _foreshorten(nodes, arc, beam, twist)
         self._twist = twist
         self._read_forces(nodes[-1, :2])

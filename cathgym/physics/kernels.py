@@ -21,11 +21,11 @@ INSERTED, TURNED, TWIST, COUNT, WALL_FORCE, TIP_FORCE, ITERATIONS, SCALARS = 0, 
 # Entries of the rod's settings.
 SPACING, FRICTION, TOLERANCE, MAX_ITERATIONS, DRIVE_FORCE, MAX_PENETRATION, TIP_LOAD = range(7)
 
-GRADING_MM = 120.0  # node spacing doubles this far behind the tip
+GRADING_MM = 90.0  # node spacing doubles this far behind the tip
 COARSEST = 3.0  # times the spacing at the tip
 GRIP_MM = 50.0  # from the drive to the entry; this length twists too
 TORSION = 0.77  # GJ / EI of a round rod
-CONTACT_N_MM = 12.0
+CONTACT_N_MM, SOFT_MM = 12.0, 0.18
 STICK_MM = 0.04  # slip below this counts as sticking
 DRAG_N_MM = 2e-4  # conditions the solve without moving its fixed point
 SUBSTEP_MM, SUBSTEP_RAD, MAX_MOVE_MM = 2.4, 0.45, 2.5
@@ -78,7 +78,7 @@ def _across(a: Vector, t: Vector) -> Vector:
     return _plus(a, -_dot(a, t), t)
 
 
-@small
+@inlined
 def _depth_in_branch(segments: np.ndarray, j: int, p: Vector) -> tuple[int, float, Vector]:
     """Walk from segment `j` to the one nearest `p`: that segment, the depth inside it, the inward normal."""
     way = 0
@@ -299,6 +299,14 @@ def _of_node(sides: np.ndarray, node: int) -> Vector:
     return sides[3 * node, 0], sides[3 * node + 1, 0], sides[3 * node + 2, 0]
 
 
+@small
+def _wall(gap: float) -> tuple[float, float]:
+    """A wall's force and stiffness. It is soft at first, which converges quickly, and then hard."""
+    if gap < -SOFT_MM:
+        return CONTACT_N_MM * (SOFT_MM - 12 * (gap + SOFT_MM)), 12 * CONTACT_N_MM
+    return (-CONTACT_N_MM * gap, CONTACT_N_MM) if gap < 0 else (0.0, 0.0)
+
+
 @kernel
 def _touch(
     segments: np.ndarray,
@@ -323,12 +331,13 @@ def _touch(
         owner, depth, normal = _depth(segments, starts, neighbours, int(rod[i, OWNER]), p, radius + 1.5)
         rod[i, OWNER] = owner
         gap = depth - radius
-        _add_block(band, i, i, DRAG_N_MM, CONTACT_N_MM if gap < 0 else 0.0, normal)
+        force, stiffness = _wall(gap)
+        _add_block(band, i, i, DRAG_N_MM, stiffness, normal)
         if gap < 0:
-            _push(sides, i, 0, -CONTACT_N_MM * gap, normal)
+            _push(sides, i, 0, force, normal)
             # Sliding round a curved wall climbs it.
             around = _cross(normal, _get(segments, owner, 3))
-            _add_block(band, i, i, 0.0, -CONTACT_N_MM * gap / segments[owner, 7], around)
+            _add_block(band, i, i, 0.0, force / segments[owner, 7], around)
         _put(room, i, 0, normal)
         room[i, 3], room[i, 7] = gap, 0.0
         if rod[i, NORMAL_FORCE] > 0 and gap < 0.5:
@@ -354,10 +363,11 @@ def _touch(
                 a, b = abs(_dot(normal_before, tangent)) + 1e-3, abs(_dot(normal_after, tangent)) + 1e-3
                 normal = _unit(_across(_plus(_times(b, normal_before), a, normal_after), tangent))
                 if worst > 0:
+                    force, stiffness = _wall(-worst)
                     for node, share in ((i - 1, 1 - at), (i, at)):
-                        _push(sides, node, 0, CONTACT_N_MM * worst * share, normal)
-                        _add_block(band, node, node, 0.0, CONTACT_N_MM * share * share, normal)
-                    _add_block(band, i, i - 1, 0.0, CONTACT_N_MM * at * (1 - at), normal)
+                        _push(sides, node, 0, force * share, normal)
+                        _add_block(band, node, node, 0.0, stiffness * share * share, normal)
+                    _add_block(band, i, i - 1, 0.0, stiffness * at * (1 - at), normal)
                     _put(room, i, 4, normal)
                     room[i, 7], room[i, 8], deepest = -worst, at, max(deepest, worst)
         last_gap, last_owner = gap, owner
@@ -448,7 +458,8 @@ def _balance(room: np.ndarray, sides: np.ndarray, pressed: np.ndarray) -> None:
             if gap < 0:
                 at, normal = room[i, 8] if column else 1.0, _get(room, i, column)
                 move = _dot(normal, _plus(_times(at, _of_node(sides, i)), 1 - at, _of_node(sides, i - 1)))
-                force = max(-CONTACT_N_MM * (gap + move), 0.0)
+                force, stiffness = _wall(gap)
+                force = max(force - stiffness * move, 0.0)
                 pressed[i] += at * force
                 pressed[i - 1] += (1 - at) * force
 
@@ -464,21 +475,27 @@ def _settle(
     rod: np.ndarray,
     now: np.ndarray,
     anchors: np.ndarray,
-    tolerance: float,
+    last: bool,
+    retreating: bool,
 ) -> bool:
     """Iterate toward equilibrium. False if the rod could not be brought inside the walls."""
     n = int(now[COUNT])
     beam = composite_beam(devices, now[INSERTED : INSERTED + 2], rod[:n, ARC].copy())
     band, sides = np.empty((3 * n + 6, 8)), np.empty((3 * n + 6, 3))
     joints, pressed, room, twist = np.empty((n, 9)), np.empty(n), np.empty((n, 9)), np.empty((2, 3))
-    moved, limit, usual = 1e9, MAX_MOVE_MM, int(settings[MAX_ITERATIONS])
+    # Only a step's last substep is seen, and it finishes what the others leave.
+    tolerance, usual = settings[TOLERANCE] * (1 if last else 4), int(settings[MAX_ITERATIONS] * (1 if last else 0.5))
+    moved, limit = 1e9, MAX_MOVE_MM
+    allowed = settings[MAX_PENETRATION] * (1 + 0.25 * retreating)  # a jammed rod must still be free to back out
     for iteration in range(usual + 30):
         band[:], sides[:] = 0.0, 0.0
         deepest = _touch(segments, starts, neighbours, rod, n, beam, anchors, settings[FRICTION], band, sides, room)
-        if deepest < settings[MAX_PENETRATION] and (moved < tolerance or iteration >= usual):
+        if deepest < allowed and (moved < tolerance or iteration >= usual):
             rod[:n, NORMAL_FORCE] = pressed
             now[WALL_FORCE], now[TIP_FORCE] = pressed.max(), pressed[n - 1]
             return True
+        if iteration >= usual and not retreating and -rod[0, TENSION] > 1.5 * settings[DRIVE_FORCE]:
+            return False  # it is held in the wall by force, not by a lack of iterations
         now[ITERATIONS] += 1
         _push(sides, n - 1, 0, 1.0, (settings[TIP_LOAD], settings[TIP_LOAD + 1], settings[TIP_LOAD + 2]))
         for k in range(2):
@@ -525,23 +542,35 @@ def advance_rod(
     advance: np.ndarray,
     rotate: np.ndarray,
 ) -> None:
-    """One control step, in substeps. A substep that jams is taken back: the drive slips."""
+    """One control step, in substeps. A substep that jams is tried again with no push: the drive slips."""
     size = max(abs(advance[0]) / SUBSTEP_MM, abs(advance[1]) / SUBSTEP_MM)
     substeps = int(max(size, abs(rotate[0]) / SUBSTEP_RAD, abs(rotate[1]) / SUBSTEP_RAD)) + 1
     anchors = np.empty((len(rod), 3))
     for substep in range(substeps):
         old, was = rod[: int(now[COUNT])].copy(), now.copy()
-        for k in range(2):
-            longest = devices[k, LONGEST]
-            if -old[0, TENSION] > settings[DRIVE_FORCE]:
-                longest = min(longest, old[-1, ARC])
-            now[INSERTED + k] = min(max(was[INSERTED + k] + advance[k] / substeps, devices[k, SHORTEST]), longest)
-            now[TURNED + k] += rotate[k] / substeps
-            now[TWIST + k] += rotate[k] / substeps
-        _feed(old, was, rod, now, settings[SPACING], anchors)
-        tolerance = settings[TOLERANCE] * (1 if substep == substeps - 1 else 3)
-        if not _settle(segments, starts, neighbours, devices, frame, settings, rod, now, anchors, tolerance):
-            rod[: len(old)] = old
-            was[ITERATIONS] = now[ITERATIONS]
+        for slipping in range(int(-old[0, TENSION] > settings[DRIVE_FORCE]), 2):
+            for k in range(2):
+                longest = min(devices[k, LONGEST], old[-1, ARC]) if slipping else devices[k, LONGEST]
+                now[INSERTED + k] = min(max(was[INSERTED + k] + advance[k] / substeps, devices[k, SHORTEST]), longest)
+                now[TURNED + k] += rotate[k] / substeps
+                now[TWIST + k] += rotate[k] / substeps
+            _feed(old, was, rod, now, settings[SPACING], anchors)
+            retreating = max(now[INSERTED], now[INSERTED + 1]) < old[-1, ARC]
+            if _settle(
+                segments,
+                starts,
+                neighbours,
+                devices,
+                frame,
+                settings,
+                rod,
+                now,
+                anchors,
+                substep == substeps - 1,
+                retreating,
+            ):
+                break
+            rod[: len(old)], was[ITERATIONS] = old, now[ITERATIONS]
             now[:] = was
+        else:
             return

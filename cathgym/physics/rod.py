@@ -19,7 +19,7 @@ class RodEngine:
         self,
         spacing_mm: float = 2.5,
         tolerance_mm: float = 0.1,
-        iterations: int = 8,
+        iterations: int = 6,
         tip_load_n: tuple[float, float, float] = (0.0, 0.0, 0.0),
     ) -> None:
         limits = [tolerance_mm, iterations, DRIVE_FORCE_N, MAX_PENETRATION_MM]

@@ -47,11 +47,11 @@ class Supervisor(gym.Wrapper, gym.utils.RecordConstructorArgs):
         return observation, self._review(info, np.zeros(2 * rig.devices))
 
     def step(self, action: np.ndarray) -> tuple[np.ndarray, SupportsFloat, bool, bool, dict[str, Any]]:
-        rig = self._rig
+        rig, ended = self._rig, self._recorder is None
         try:
             length = rig.inserted_mm.max()
-            # Nothing moves before a device has been seen. NaN passes through, to be refused.
-            observation, _, _, _, info = self.env.step(np.asarray(action, float) * self._located)
+            # Nothing moves before a device has been seen, or after the episode. NaN passes through, to be refused.
+            observation, _, _, _, info = self.env.step(np.asarray(action, float) * (self._located and not ended))
             self._steps += 1
             self._pushed_mm = max(self._pushed_mm + rig.inserted_mm.max() - length, 0)
             info = self._review(info, action)
@@ -60,7 +60,7 @@ class Supervisor(gym.Wrapper, gym.utils.RecordConstructorArgs):
             self._finish(rig.stop_reason)
             raise
         arrived = info["is_success"]
-        truncated = not arrived and (bool(rig.stop_reason) or self._steps >= PATIENCE * rig.scenario.max_steps)
+        truncated = not arrived and (ended or bool(rig.stop_reason) or self._steps >= PATIENCE * rig.scenario.max_steps)
         if arrived or truncated:
             self._finish(rig.stop_reason or ("arrived" if arrived else "out of time"))
         return observation, ARRIVAL_BONUS * arrived - STEP_COST, arrived, truncated, info

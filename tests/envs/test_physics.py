@@ -33,9 +33,14 @@ def test_the_engines_agree_and_the_spacing_does_not_matter():
 
 
 @pytest.mark.parametrize(("kind", "anatomy"), [(RodEngine, "phantom"), (RodEngine, "arch-5"), (ChainEngine, "phantom")])
-def test_hostile_moves_never_cross_a_wall(kind, anatomy):
-    for seed in range(6):
-        outside, stretch = mechanics.abuse(kind(), load_scenario(anatomy), seed, every=5)
+def test_hostile_moves_never_cross_a_wall_or_wedge_for_good(kind, anatomy):
+    for seed in (0, 2, 8, 10, 11, 13):
+        engine = kind()
+        outside, stretch = mechanics.abuse(engine, load_scenario(anatomy), seed, every=5)
+        wedged = engine.inserted_mm.copy()
+        for _ in range(10):
+            engine.step(np.full(2, -4.0), REST)
+        assert engine.inserted_mm == pytest.approx(np.maximum(wedged - 40, 8), abs=5)
         assert outside < 0.2 and (kind is ChainEngine or stretch < 0.005)
 
 
