@@ -6,7 +6,7 @@ from pydantic import Field
 
 from cathgym.scenarios.settings import Settings
 
-DEFAULT_STEPS = {"CathTrack-Phantom-v0": 1_500_000, "CathTrack-Arch-v0": 2_000_000}
+DEFAULT_STEPS = {"CathTrack-Phantom-v0": 1_200_000, "CathTrack-Arch-v0": 1_500_000}
 SLOW_STEPS = 200_000  # for SAC, and for any run on pixels
 
 # Errors that a deployed tracker adds to the fitted ones: a late camera, a rough calibration, short losses.

@@ -13,11 +13,11 @@ from cathgym.task import SEEN_ARRIVAL_MM
 from cathgym.trackers.stored import write_whole
 
 STYLE = """
-body { font: 15px/1.5 system-ui, sans-serif; max-width: 70rem; margin: 2rem auto; padding: 0 1rem; color: #1c2330; }
+body { font: 15px/1.5 system-ui, sans-serif; max-width: 76rem; margin: 2rem auto; padding: 0 1rem; color: #1c2330; }
 img { max-width: 100%; } figure { margin: 1.5rem 0; } figcaption, .note { color: #555f70; }
 .scroll { overflow-x: auto; } table { border-collapse: collapse; font-variant-numeric: tabular-nums; }
 th, td { padding: .25rem .7rem; text-align: right; border-bottom: 1px solid #dde1e8; white-space: nowrap; }
-th:first-child, td:first-child { text-align: left; }
+th { white-space: normal; } th:first-child, td:first-child { text-align: left; }
 """
 BUDGET_HEADS = {"jitter": "Mean tip error", "dropout": "Dropout", "latency": "Latency"}
 

@@ -4,6 +4,7 @@ Pymunk is dynamic and the devices are not. So each step starts the links at the 
 whatever momentum they gained, and mass and time are in units that keep the explicit springs stable.
 """
 
+import math
 from functools import lru_cache
 
 import cv2
@@ -115,7 +116,7 @@ class ChainEngine:
         beam = k.composite_beam(self._devices, inserted, arc)
         twist = self._twist + rotate_rad
         self._tune(beam, twist)
-        poses = self._run(start, length, new_length)
+        poses, forces = self._run(start, length, new_length)
         heading = np.column_stack([np.cos(poses[:, 2]), np.sin(poses[:, 2])])
         nodes = np.zeros((len(poses) + 2, 3))
         nodes[0, :2], nodes[1, :2] = self._entry, self._entry + arc[1] * self._direction
@@ -134,7 +135,10 @@ class ChainEngine:
         self._poses, self._track, self.inserted_mm, self.arc_mm = poses, nodes, inserted, arc
         self.nodes_mm = _foreshorten(nodes, arc, beam, twist)
         self._twist = twist
-        self._read_forces(nodes[-1, :2])
+        # The links' mass is not the devices', so a knock against the wall is no force: the median drops it.
+        self.wall_force_n, self.tip_force_n, self._push_n = (
+            sorted(samples)[1] for samples in zip(*forces, strict=True)
+        )
 
     def _resize(self, count: int, length: float) -> np.ndarray:
         """Add links in the introducer, or drop them there. Returns the poses of all."""
@@ -170,7 +174,9 @@ class ChainEngine:
             link.shape.unsafe_set_radius(radius)
             self._springs[i] = wanted[i]
 
-    def _run(self, start: np.ndarray, length: float, new_length: float) -> np.ndarray:
+    def _run(
+        self, start: np.ndarray, length: float, new_length: float
+    ) -> tuple[np.ndarray, list[tuple[float, float, float]]]:
         advance, count = new_length - length, len(start)
         centres = length - (np.arange(count + 1) + 0.5) * LINK_MM
         poses = np.vstack([start, self._in_introducer(centres[-1:])])
@@ -184,11 +190,14 @@ class ChainEngine:
         # The space lists the pusher, the links from the tip, then the walls. A record starts with the angle.
         self._buffer.set_float_buf(np.vstack([motion[-1:], motion[:-1], np.zeros(6)]).ravel())
         batch.set_space_bodies(self._space, MOTION, self._buffer)
-        for _ in range(SUBSTEPS):
+        forces = []
+        for left in reversed(range(SUBSTEPS)):
             self._space.step(1.0)
+            if left in (0, 8, 16):
+                forces.append(self._forces())
         result = batch.Buffer()
         batch.get_space_bodies(self._space, POSE, result)
-        return np.frombuffer(result.float_buf()).reshape(-1, 3)[1:-1, [1, 2, 0]]
+        return np.frombuffer(result.float_buf()).reshape(-1, 3)[1:-1, [1, 2, 0]], forces
 
     def _jam(self, length: float) -> None:
         """Take a step back, and forget the solver's impulses with it. The drive slips."""
@@ -198,13 +207,14 @@ class ChainEngine:
         self._springs[:] = 0
         self._push_n = 2 * DRIVE_FORCE_N
 
-    def _read_forces(self, tip: np.ndarray) -> None:
+    def _forces(self) -> tuple[float, float, float]:
+        """In newtons: the largest contact force, that on the tip, and the push at the entry."""
         contacts = batch.Buffer()
-        batch.get_space_arbiters(
-            self._space, batch.ArbiterFields.TOTAL_IMPULSE | batch.ArbiterFields.POINT_A_1, contacts
-        )
-        rows = np.frombuffer(contacts.float_buf()).reshape(-1, 4)
-        forces = np.hypot(rows[:, 0], rows[:, 1]) * self._force_unit
-        self.wall_force_n = float(forces.max(initial=0))
-        self.tip_force_n = float(forces[np.hypot(*(rows[:, 2:] - tip).T) < LINK_MM / 2].sum())
-        self._push_n = abs(rows[:, :2].sum(axis=0) @ self._direction) * self._force_unit
+        fields = batch.ArbiterFields.TOTAL_IMPULSE | batch.ArbiterFields.POINT_A_1
+        batch.get_space_arbiters(self._space, fields, contacts)
+        rows = np.frombuffer(contacts.float_buf()).reshape(-1, 4).tolist()
+        tip, (dx, dy) = self._links[0].body.local_to_world((LINK_MM / 2, 0)), self._direction.tolist()
+        sizes = [(math.hypot(fx, fy), math.dist(at, tip) < LINK_MM / 2) for fx, fy, *at in rows]
+        wall, on_tip = max(sizes, default=(0.0,))[0], sum(size for size, at_tip in sizes if at_tip)
+        push = abs(sum(fx * dx + fy * dy for fx, fy, *_ in rows))
+        return wall * self._force_unit, on_tip * self._force_unit, push * self._force_unit

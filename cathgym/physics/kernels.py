@@ -459,7 +459,7 @@ def _balance(room: np.ndarray, sides: np.ndarray, pressed: np.ndarray) -> None:
                 at, normal = room[i, 8] if column else 1.0, _get(room, i, column)
                 move = _dot(normal, _plus(_times(at, _of_node(sides, i)), 1 - at, _of_node(sides, i - 1)))
                 force, stiffness = _wall(gap)
-                force = max(force - stiffness * move, 0.0)
+                force -= stiffness * move
                 pressed[i] += at * force
                 pressed[i - 1] += (1 - at) * force
 
@@ -491,8 +491,12 @@ def _settle(
         band[:], sides[:] = 0.0, 0.0
         deepest = _touch(segments, starts, neighbours, rod, n, beam, anchors, settings[FRICTION], band, sides, room)
         if deepest < allowed and (moved < tolerance or iteration >= usual):
-            rod[:n, NORMAL_FORCE] = pressed
-            now[WALL_FORCE], now[TIP_FORCE] = pressed.max(), pressed[n - 1]
+            # A contact spreads over neighbouring nodes. One that is about to open pulls, which its neighbours repay.
+            now[WALL_FORCE] = now[TIP_FORCE] = max(pressed[n - 1] + min(pressed[n - 2], 0.0), 0.0)
+            for i in range(1, n):
+                patch = pressed[max(i - 2, 0) : i + 3].sum()
+                now[WALL_FORCE] = max(now[WALL_FORCE], min(patch, pressed[i]))
+                rod[i, NORMAL_FORCE] = max(pressed[i], 0.0)
             return True
         if iteration >= usual and not retreating and -rod[0, TENSION] > 1.5 * settings[DRIVE_FORCE]:
             return False  # it is held in the wall by force, not by a lack of iterations
