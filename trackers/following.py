@@ -4,12 +4,12 @@ import math
 
 import numpy as np
 
-from cathgym.trackers.history import History
+from cathgym.trackers.history import History, Sighting
 from cathgym.trackers.junction import marked_junction
 from cathgym.trackers.pictures import Picture
 from cathgym.trackers.ridges import centred, spots, three_points, toward_shaft, values_at, walk
 from cathgym.trackers.segmenters import DEVICE, FREE_END, IS_CATHETER, JUNCTION, Segmenter
-from cathgym.trackers.tips import SPOT_FLOOR, Sight, Sighting, certainty, is_catheter
+from cathgym.trackers.tips import SPOT_FLOOR, Sight, certainty, is_catheter
 
 WINDOWS_PX = (64, 144)  # the second is tried if the first fails
 RIM_PX = 9  # a window's rim lacks the context to mark a tip

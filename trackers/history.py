@@ -1,15 +1,25 @@
 """What earlier frames of a sequence say about the next."""
 
+from dataclasses import dataclass, field
+
 import cv2
 import numpy as np
-
-from cathgym.trackers.tips import Sighting
 
 JUMP_PX = 70.0  # in one frame; a whipping tip moves about half as far
 SURE = 0.9  # a tip this certain may jump
 FORGET_AFTER = 5  # frames without a device, after which it may turn up anywhere
 GRID_PX = 4
 MARGIN_PX = 48
+
+
+@dataclass
+class Sighting:
+    """Both devices in one picture's pixels. A device that was not seen has no confidence."""
+
+    points: np.ndarray = field(default_factory=lambda: np.full((2, 3, 2), np.nan))
+    confidence: np.ndarray = field(default_factory=lambda: np.zeros(2))
+    path: np.ndarray | None = None  # the shaft from the entry, if the whole frame was traced
+    catheter_px: float | None = None  # the catheter's width, if it was seen on a wire
 
 
 class History:
@@ -21,6 +31,7 @@ class History:
         self.headings = np.zeros((2, 2))  # up the shaft from each tip
         self._since_look = self._since_whole = 0
         self._path = np.zeros((0, 2))
+        self.catheter_px: float | None = None
         self._velocity = np.zeros((2, 2))
         self._known = np.full((2, 2), np.nan)  # when last found
         self._refused = np.full((2, 2), np.nan)
@@ -43,6 +54,11 @@ class History:
         )
         return slice(max(top, 0), min(bottom, shape[0])), slice(max(left, 0), min(right, shape[1]))
 
+    @property
+    def foremost(self) -> np.ndarray:
+        """The leading tip in the last frame, or NaN."""
+        return self.tips[int(np.isnan(self.tips[0, 0]))]
+
     def expected(self) -> np.ndarray:
         return self.tips + 0.4 * self._velocity
 
@@ -63,6 +79,8 @@ class History:
             self._since_whole, self._still = 0, seen if self._still is None else self._still & seen
         if trusted and sighting.path is not None:
             self._path = sighting.path
+            if sighting.confidence.min() >= SURE:
+                self.catheter_px = sighting.catheter_px
             self.start = sighting.path[min(16, len(sighting.path) - 1)]
             self._followed = np.zeros(seen.shape, np.uint8)
             cv2.polylines(self._followed, [(sighting.path / GRID_PX).astype(np.int32)], False, 1, 3)

@@ -38,9 +38,10 @@ def marked_junction(
     near, far, whole = (np.minimum(thinning(shadow, seen, span), 1.2) for span in (NEAR_PX, FAR_PX, len(path)))
     # Beside the free end there is too little wire to measure, and the mark decides alone.
     measurable = np.minimum(np.arange(len(path))[::-1] / 12, 1)
-    odds = 3.5 * near + 1.25 * (far + whole) - 2.2 * measurable + prior
+    odds = 3.5 * near + 1.6 * (far + whole) - 2.4 * measurable + prior
     # A shaft thins only once, though it seems to where it passes behind something dark.
-    odds -= 3 * np.maximum(whole.max() - whole - 0.4, 0)
+    earlier = np.maximum.accumulate(np.minimum(far, whole))[np.maximum(np.arange(len(path)) - FAR_PX, 0)]
+    odds -= 12 * np.maximum(earlier - 0.45, 0)
     odds -= 12 * np.maximum(
         np.sort(shadow[:, 2])[len(path) // 2] - minimum_filter1d(shadow[:, 2], 3 * NEAR_PX) - 0.35, 0
     )

@@ -9,9 +9,10 @@ from scipy.sparse.csgraph import connected_components
 from skimage.morphology import skeletonize
 
 from cathgym.trackers.entry import SIDES
+from cathgym.trackers.history import Sighting
 from cathgym.trackers.pictures import Picture
 from cathgym.trackers.segmenters import DEVICE, IS_CATHETER
-from cathgym.trackers.tips import Sight, Sighting
+from cathgym.trackers.tips import Sight
 
 Distance = Callable[[np.ndarray], np.ndarray]
 SAMPLES_PX = (0, 5, 10)

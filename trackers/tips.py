@@ -1,13 +1,13 @@
 """From whole-frame maps to both devices' tips."""
 
 import math
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import cv2
 import numpy as np
 
 from cathgym.trackers.entry import Entry, entry_distances
+from cathgym.trackers.history import History, Sighting
 from cathgym.trackers.junction import class_change, marked_junction
 from cathgym.trackers.pictures import Picture
 from cathgym.trackers.ridges import centred, spots, three_points, value_at, values_at
@@ -18,15 +18,7 @@ from cathgym.trackers.tracing import END_REACH_PX, Trace, trace
 SPOT_FLOOR = 0.02
 INFERRED_ENTRY_PX = 70.0  # with no entry given, a device may also come into view far from any edge
 CATHETER_FROM_MM = 1.3  # a lone device this wide is a catheter
-
-
-@dataclass
-class Sighting:
-    """Both devices in one picture's pixels. A device that was not seen has no confidence."""
-
-    points: np.ndarray = field(default_factory=lambda: np.full((2, 3, 2), np.nan))
-    confidence: np.ndarray = field(default_factory=lambda: np.zeros(2))
-    path: np.ndarray | None = None  # the shaft from the entry, if the whole frame was traced
+CATHETER_FROM_SHARE = 0.72  # or, with no scale, this share of a catheter's width as seen earlier
 
 
 @dataclass(frozen=True)
@@ -35,8 +27,9 @@ class Sight:
 
     entry: Entry
     spacing_px: float
-    mm_per_px: float | None
+    catheter_from_px: float | None  # the width that tells a lone catheter from a lone wire
     classes: int
+    lean: float = 0.0  # toward the kind that a lone device had in the last frame
 
 
 def certainty(mass: float) -> float:
@@ -48,16 +41,14 @@ def is_catheter(sight: Sight, share: np.ndarray, widths: np.ndarray) -> bool:
     """The kind of a device with no junction in view: by its width if the scale is known, else by its look."""
     if sight.classes == 2:
         return False
-    vote = float(share.mean()) - 0.5
-    if sight.mm_per_px is not None:
-        vote += float(np.clip(max(np.median(widths), 1.7) * sight.mm_per_px - CATHETER_FROM_MM, -0.45, 0.45))
+    vote = float(share.mean()) - 0.5 + sight.lean
+    if sight.catheter_from_px is not None:
+        vote += float(np.clip(1.6 * (np.median(widths) / sight.catheter_from_px - 1), -0.6, 0.6))
     return vote > 0
 
 
-def find_tips(
-    maps: np.ndarray, picture: Picture, sight: Sight, favour: Callable[[np.ndarray], np.ndarray] | None = None
-) -> Sighting:
-    maps = np.ascontiguousarray(maps)
+def find_tips(maps: np.ndarray, picture: Picture, sight: Sight, history: History | None = None) -> Sighting:
+    maps, history = np.ascontiguousarray(maps), history or History()
     device, marks = maps[DEVICE], len(maps) > FREE_END
     ends = spots(maps[FREE_END], SPOT_FLOOR) if marks else np.zeros((0, 3))
 
@@ -73,7 +64,8 @@ def find_tips(
             entry_distances(sight.entry, picture, points), np.inf if sight.entry else INFERRED_ENTRY_PX
         ),
         opacity,
-        favour or (lambda points: np.ones(len(points))),
+        history.favour,
+        history.foremost,
     )
     if traced is None:
         return Sighting()
@@ -92,6 +84,7 @@ def find_tips(
     leader = 0
     if change is not None:
         sighting.points[1] = three_points(change.shaft, sight.spacing_px)
+        sighting.catheter_px = float(np.median(widths[: len(change.shaft)][-40:]))
         sighting.confidence[1] = change.certainty * trust * (1 if sight.entry else unrivalled)
     elif (seen > 0.25).any():
         leader = int(is_catheter(sight, share[seen > 0.25][-150:], widths[seen > 0.25][-150:]))

@@ -31,8 +31,12 @@ def trace(
     from_entry: Callable[[np.ndarray], np.ndarray],
     opacity: Callable[[np.ndarray], np.ndarray],
     favour: Callable[[np.ndarray], np.ndarray],
+    last_tip: np.ndarray,
 ) -> Trace | None:
-    """`ends` holds the marked tips. `opacity` says how well a place could hide a device; `favour` weighs strands."""
+    """`ends` holds the marked tips. `opacity` says how well a place could hide a device; `favour` weighs strands.
+
+    Ending near `last_tip`, unless that is NaN, earns half as much as a mark.
+    """
     if not strands:
         return None
     worth = np.array([((values_at(device, s) - 0.2) / 0.8 * favour(s)).sum() for s in strands])
@@ -58,8 +62,15 @@ def trace(
     probes = (last[:, None, None] + gap[:, :, None] * np.linspace(0.1, 0.9, 7)[:, None]).reshape(-1, 2)
     excused = np.minimum(2 * values_at(device, probes) + opacity(probes), 1).reshape(*length.shape, -1).mean(axis=2)
     stray = np.maximum(length - 4, 0) * (0.7 * (1 - 0.8 * excused) + 0.8 * (leave**2 + arrive**2))
-    stray += (length * np.maximum(1 - 1.3 * excused, 0)) ** 2 / 30  # a shaft in plain view does not vanish for long
-    link = 1 + stray + 7 * kink**2 + TIP_WORTH * (marked[:, None] + marked[back][None]) * np.minimum(length / 6, 1)
+    stray += np.maximum(length * (1 - 1.3 * excused) - 25, 0) ** 2 / 15  # in plain view, long gaps are rare
+    # A marked end is rarely passed, but two that face each other are the sides of a break.
+    facing = (
+        np.minimum(marked[:, None], 4 * marked[back][None])
+        * np.exp(-(leave**2 + arrive**2))
+        * np.minimum.outer(steady, steady)
+    )
+    passed = np.maximum(marked[:, None] + marked[back][None] / 2 - 1.3 * facing, 0) * np.minimum(length / 6, 1)
+    link = 1 + stray + 7 * kink**2 + TIP_WORTH * passed
     start = np.maximum(from_entry(first) - 8, 0)
     start += TIP_WORTH / 2 * marked[back] * (steady == 1)
 
@@ -75,7 +86,8 @@ def trace(
             onward[[*route, *back[list(route)]]] = -np.inf
             grown += [(score + onward[j], (*route, j)) for j in np.argsort(-onward)[:4] if onward[j] > -TIP_WORTH]
         beam = sorted(grown, reverse=True)[: BEAM + len(ways)]
-    ranked = sorted(((score + TIP_WORTH * marked[end], route) for end, (score, route) in best.items()), reverse=True)
+    ending = TIP_WORTH * (marked + np.nan_to_num(np.exp(-np.linalg.norm(last - last_tip, axis=1) / 50)) / 2)
+    ranked = sorted(((score + ending[end], route) for end, (score, route) in best.items()), reverse=True)
     score, route = ranked[0]
     rivals = [
         s for s, other in ranked[1:] if other[-1] not in route and np.hypot(*(last[other[-1]] - last[route[-1]])) > 20

@@ -8,7 +8,7 @@ import numpy as np
 
 from cathgym.trackers.entry import parse_entry
 from cathgym.trackers.following import follow
-from cathgym.trackers.history import History
+from cathgym.trackers.history import History, Sighting
 from cathgym.trackers.paper import PaperThresholds, paper_tips
 from cathgym.trackers.pictures import Picture, Viewing, check_frame, prepare_reference, viewings
 from cathgym.trackers.segmenters import (
@@ -19,7 +19,7 @@ from cathgym.trackers.segmenters import (
     segment_in_tiles,
     segment_region,
 )
-from cathgym.trackers.tips import Sight, Sighting, find_tips
+from cathgym.trackers.tips import CATHETER_FROM_MM, CATHETER_FROM_SHARE, Sight, find_tips
 
 UNSCALED_SPACING_PX = 5.0
 CLEAR, BEYOND_DOUBT = 0.8, 0.95
@@ -147,7 +147,7 @@ class Tracker:
             sighting = paper_tips(maps, picture, self._sight(picture), self._paper)
             return self._result(picture, sighting, sighting.confidence > 0)
         if maps is not None:
-            sighting = find_tips(maps, picture, self._sight(picture), self._history.favour)
+            sighting = find_tips(maps, picture, self._sight(picture), self._history)
             if self._viewing is None:
                 picture, maps, sighting = self._settle(picture, maps, sighting)
             self._history.note_look(
@@ -167,12 +167,12 @@ class Tracker:
     def _sight(self, picture: Picture) -> Sight:
         zoom = picture.viewing.zoom
         spacing_px = self._spacing_mm / self.mm_per_px if self.mm_per_px else UNSCALED_SPACING_PX
-        return Sight(
-            self.entry,
-            min(spacing_px * zoom, 100),
-            self.mm_per_px and self.mm_per_px / zoom,
-            self.segmenter.classes,
-        )
+        wide_px = self._history.catheter_px and CATHETER_FROM_SHARE * self._history.catheter_px
+        if self.mm_per_px:
+            wide_px = CATHETER_FROM_MM / self.mm_per_px * zoom
+        wire, catheter = np.isfinite(self._history.tips[:, 0]).tolist()
+        lean = 0.25 * (catheter - wire) * (wide_px is None)
+        return Sight(self.entry, min(spacing_px * zoom, 100), wide_px, self.segmenter.classes, lean)
 
     def _settle(self, picture: Picture, maps: np.ndarray, sighting: Sighting) -> tuple[Picture, np.ndarray, Sighting]:
         """Until a device is found, now and then look harder: flipped, and at other zooms and polarities."""
@@ -184,7 +184,7 @@ class Tracker:
         if self._unsettled % RETRY_VIEWINGS_EVERY == 0 and self.segmenter.marks_tips:
             if sighting.confidence.min() < BEYOND_DOUBT:
                 maps = segment_flipped(self.segmenter, picture.grey, picture.white, maps)
-                sighting = find_tips(maps, picture, self._sight(picture), self._history.favour)
+                sighting = find_tips(maps, picture, self._sight(picture), self._history)
             for viewing in viewings(picture.frame, self.mm_per_px)[1:]:
                 # Another zoom is for when nothing is clear. Another polarity may also show a second device.
                 if merit(sighting) >= (0.7 if viewing.polarity == "dark" else 1.4):

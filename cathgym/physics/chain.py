@@ -6,12 +6,12 @@ whatever momentum they gained, and mass and time are in units that keep the expl
 
 import math
 from functools import lru_cache
+from itertools import accumulate
 
 import cv2
 import numpy as np
 import pymunk
 from pymunk import batch
-from scipy.signal import lfilter
 from skimage.measure import find_contours
 
 from cathgym.imaging.strokes import Lumen
@@ -47,7 +47,8 @@ def _outlines(tree: VesselTree) -> list[np.ndarray]:
 
 def _foreshorten(nodes: np.ndarray, arc: np.ndarray, beam: np.ndarray, twist: np.ndarray) -> np.ndarray:
     """A bend that points out of the plane looks shorter. The walls level it off again."""
-    dive = lfilter([1], [1, -0.85], beam[:-1, 1:3] @ np.sin(twist) / beam[:-1, 0])
+    bends = (beam[:-1, 1:3] @ np.sin(twist) / beam[:-1, 0]).tolist()
+    dive = list(accumulate(bends, lambda before, bend: 0.85 * before + bend))
     return rows_at(nodes, arc, np.concatenate([[0], np.cumsum(np.diff(arc) * np.cos(dive))]))
 
 
