@@ -17,6 +17,9 @@ Split = Literal["train", "test"]
 # How far round toward the heart the branches leave, in degrees from the apex.
 ORIGIN_DEG = {"I": (-14, 0), "II": (2, 16), "III": (18, 34)}
 BOVINE_SHARE = 0.2
+# A wire for the neck has a long soft end, so at a sharp take-off it prolapses without the catheter.
+FLOPPY_WIRE = GUIDEWIRE.model_copy(update={"length_mm": 720.0, "soft_mm": 28.0, "transition_mm": 80.0})
+SELECTIVE_CATHETER = CATHETER.model_copy(update={"length_mm": 700.0, "bend_deg": 75.0, "bend_radius_mm": 13.0})
 
 
 def draw_arch(rng: np.random.Generator, split: Split) -> Scenario:
@@ -92,8 +95,8 @@ def aortic_arch(number: int) -> Scenario:
         f"arch {number}, type {kind}{', bovine' * bovine}",
         VesselTree(branches),
         targets,
-        GUIDEWIRE.model_copy(update={"length_mm": 720.0, "start_mm": start + 18}),
-        CATHETER.model_copy(update={"length_mm": 700.0, "start_mm": start}),
+        FLOPPY_WIRE.model_copy(update={"start_mm": start + 18}),
+        SELECTIVE_CATHETER.model_copy(update={"start_mm": start}),
         View(primary_deg=obliquity + u(-12, 12), secondary_deg=u(-8, 8), box_mm=(-102, -102, 102, 102)),
         max_steps=300,
     )

@@ -16,6 +16,7 @@ from cathgym.trackers.strands import find_strands
 from cathgym.trackers.tracing import END_REACH_PX, Trace, trace
 
 SPOT_FLOOR = 0.02
+VOUCHED_PX = 20.0
 INFERRED_ENTRY_PX = 70.0  # with no entry given, a device may also come into view far from any edge
 CATHETER_FROM_MM = 1.3  # a lone device this wide is a catheter
 CATHETER_FROM_SHARE = 0.72  # or, with no scale, this share of a catheter's width as seen earlier
@@ -78,6 +79,8 @@ def find_tips(maps: np.ndarray, picture: Picture, sight: Sight, history: History
     trust = _trust(traced)
     # With no entry given, any long line may be the device, so the best must lead by more.
     unrivalled = np.clip(traced.lead * 5 + 0.4 if sight.entry else traced.lead * 2, 0, 1)
+    if math.dist(path[-1], history.foremost) < VOUCHED_PX:  # the last frame speaks for this path, gaps and all
+        trust, unrivalled = max(trust, 0.85), max(unrivalled, 0.85)
     change, grey = None, picture.grey.astype(np.float32)
     if sight.classes == 3:
         change = marked_junction(maps, grey, picture.white, path) if marks else class_change(path, seen, share)
