@@ -63,14 +63,11 @@ class History:
         return self.tips + 0.4 * self._velocity
 
     def favour(self, points: np.ndarray) -> np.ndarray:
-        """Weights for strands: more where something has moved in, or where the device was. None is under 1."""
-        weights = np.ones(len(points))
+        """Weights for strands: more where something has moved in, most where that was the device. None is under 1."""
+        if self._still is None:
+            return np.ones(len(points))
         x, y = (points // GRID_PX).astype(int).T
-        if self._still is not None:
-            weights += 1.0 * ~self._still[y, x]
-        if self._followed is not None:
-            weights += 0.5 * self._followed[y, x]
-        return weights
+        return 1 + ~self._still[y, x] * (1 if self._followed is None else 1 + 0.5 * self._followed[y, x])
 
     def note_look(self, device: np.ndarray, sighting: Sighting, trusted: bool, whole: bool) -> None:
         self._since_look = 0

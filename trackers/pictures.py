@@ -48,7 +48,7 @@ class Picture:
     """A checked frame under one viewing. With an empty `reference` frame, what stood there is divided out."""
 
     def __init__(self, frame: np.ndarray, viewing: Viewing, reference: np.ndarray | None = None) -> None:
-        self.frame, self.viewing = frame, viewing
+        self.frame, self.viewing, self.reference = frame, viewing, reference
         image = frame if viewing.polarity == "colour" else to_grey(frame)
         if reference is not None:
             if reference.shape != frame.shape[:2]:

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from cathgym.trackers.acquiring import Look, look_harder
 from cathgym.trackers.entry import parse_entry
 from cathgym.trackers.following import follow
 from cathgym.trackers.history import History, Sighting
@@ -15,14 +16,12 @@ from cathgym.trackers.segmenters import (
     DEVICE,
     Segmenter,
     load_segmenter,
-    segment_flipped,
     segment_in_tiles,
     segment_region,
 )
 from cathgym.trackers.tips import CATHETER_FROM_MM, CATHETER_FROM_SHARE, Sight, find_tips
 
 UNSCALED_SPACING_PX = 5.0
-CLEAR, BEYOND_DOUBT = 0.8, 0.95
 RETRY_VIEWINGS_EVERY = 15  # frames, while nothing has been found
 
 
@@ -147,9 +146,8 @@ class Tracker:
             sighting = paper_tips(maps, picture, self._sight(picture), self._paper)
             return self._result(picture, sighting, sighting.confidence > 0)
         if maps is not None:
-            sighting = find_tips(maps, picture, self._sight(picture), self._history)
-            if self._viewing is None:
-                picture, maps, sighting = self._settle(picture, maps, sighting)
+            look = self._read(picture, maps)
+            picture, maps, sighting = look if self._viewing else self._settle(look)
             self._history.note_look(
                 maps[DEVICE], sighting, sighting.confidence.max() >= self._min_confidence, inference.whole
             )
@@ -174,37 +172,22 @@ class Tracker:
         lean = 0.25 * (catheter - wire) * (wide_px is None)
         return Sight(self.entry, min(spacing_px * zoom, 100), wide_px, self.segmenter.classes, lean)
 
-    def _settle(self, picture: Picture, maps: np.ndarray, sighting: Sighting) -> tuple[Picture, np.ndarray, Sighting]:
-        """Until a device is found, now and then look harder: flipped, and at other zooms and polarities."""
-
-        def merit(seen: Sighting) -> float:
-            return float(seen.confidence[seen.confidence >= self._min_confidence].sum())
-
-        first = picture.viewing
+    def _settle(self, look: Look) -> Look:
+        """Until a device is found, now and then look harder."""
+        first = look.picture.viewing
         if self._unsettled % RETRY_VIEWINGS_EVERY == 0 and self.segmenter.marks_tips:
-            if sighting.confidence.min() < BEYOND_DOUBT:
-                maps = segment_flipped(self.segmenter, picture.grey, picture.white, maps)
-                sighting = find_tips(maps, picture, self._sight(picture), self._history)
-            for viewing in viewings(picture.frame, self.mm_per_px)[1:]:
-                # Another zoom is for when nothing is clear. Another polarity may also show a second device.
-                if merit(sighting) >= (0.7 if viewing.polarity == "dark" else 1.4):
-                    continue
-                other = Picture(picture.frame, viewing, self._reference)
-                other_maps = self._segment(other)
-                seen = find_tips(other_maps, other, self._sight(other))
-                # Glints and gaps between bones pass for bright devices, so those must be clearer.
-                least = self._min_confidence if viewing.polarity == "dark" else CLEAR
-                if (
-                    merit(seen) > merit(sighting) + 0.3
-                    and seen.confidence[np.isfinite(seen.points[:, 0, 0])].min() >= least
-                ):
-                    picture, maps, sighting = other, other_maps, seen
+            others = viewings(look.picture.frame, self.mm_per_px)[1:]
+            look = look_harder(look, others, self.segmenter, self._read, self._min_confidence)
         self._unsettled += 1
-        if sighting.confidence.max() >= self._min_confidence:
-            self._viewing = picture.viewing
-        if picture.viewing != first:
+        if look.sighting.confidence.max() >= self._min_confidence:
+            self._viewing = look.picture.viewing
+        if look.picture.viewing != first:
             self._history = History()
-        return picture, maps, sighting
+        return look
+
+    def _read(self, picture: Picture, maps: np.ndarray) -> Look:
+        history = self._history if picture.viewing == self._viewing_for(picture.frame) else None
+        return Look(picture, maps, find_tips(maps, picture, self._sight(picture), history))
 
     def _result(self, picture: Picture, sighting: Sighting, found: np.ndarray) -> TrackResult:
         points = np.where(found[:, None, None], picture.to_frame(sighting.points), np.nan)

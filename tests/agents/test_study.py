@@ -27,7 +27,7 @@ def test_a_study_reports_on_the_same_episodes_and_keeps_names_as_text(cli, tmp_p
         "--only",
         "latency",
         "--only",
-        "dose",
+        "resolution",
         "--workers",
         1,
     )
