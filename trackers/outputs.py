@@ -15,7 +15,7 @@ from cathgym.trackers.tracker import TrackResult
 
 CODECS = {".mp4": "mp4v", ".avi": "MJPG", ".mkv": "FFV1"}
 STILLS = (".png", ".jpg", ".jpeg")
-GIF_FRAMES, GIF_SIDE_PX = 600, 400
+GIF_FRAMES, GIF_SIDE_PX, GIF_NOISE = 600, 384, 9
 
 
 @contextmanager
@@ -77,7 +77,11 @@ class Movie:
                 self._flush()
         elif len(self._held) < GIF_FRAMES:
             zoom = min(GIF_SIDE_PX / max(image.shape), 1)
-            self._held.append(cv2.resize(image, None, fx=zoom, fy=zoom, interpolation=cv2.INTER_AREA))
+            image = cv2.resize(image, None, fx=zoom, fy=zoom, interpolation=cv2.INTER_AREA)
+            if self._held and self._held[-1].shape == image.shape:  # noise would make every pixel differ
+                still = cv2.absdiff(image, self._held[-1]).max(axis=2, keepdims=True) < GIF_NOISE
+                image = np.where(still, self._held[-1], image)
+            self._held.append(image)
 
     def close(self) -> None:
         if self._suffix in CODECS:
