@@ -55,9 +55,9 @@ SWEEPS = (
         lambda name: {"observation": "noisy", "noise": name},
     ),
     Sweep("tracked", "From pixels", ("",), lambda _: {"observation": "tracked"}),
-    _image("dose", "Relative dose", (0.5, 0.25), 1),
-    _image("contrast", "Relative contrast", (0.7, 0.5), 1),
-    _image("occlusion", "Share of the frame hidden", (0.03, 0.1), 0),
-    _image("resolution", "Relative resolution", (0.5, 0.33), 1),
+    _image("dose", "Relative dose", (0.25, 0.08), 1),
+    _image("contrast", "Relative contrast", (0.5, 0.3), 1),
+    _image("occlusion", "Share of the frame hidden", (0.05, 0.2), 0),
+    _image("resolution", "Relative resolution", (0.5, 0.25), 1),
 )
 BY_NAME = {sweep.name: sweep for sweep in SWEEPS}

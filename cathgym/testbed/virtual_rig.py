@@ -23,7 +23,7 @@ from cathgym.trackers.live_view import LiveView
 
 SIZE_PX, FPS, LATE_FRAMES, DROPPED = (800, 640), 30.0, 2, 0.05
 TILT_DEG, TURN_DEG, DISTANCE_MM, MM_PER_PX = 15.0, 100.0, 600.0, 0.4
-BACKLASH = Randomisation(backlash_mm=0.6, backlash_rad=0.1)
+BACKLASH = Randomisation(backlash_mm=(0.6, 0.6), backlash_rad=(0.1, 0.1))
 FAULTS = ("stale", "frozen", "hidden", "slipping", "silent", "unplugged")
 
 
