@@ -87,13 +87,13 @@ def envs(folder: Path) -> None:
         )
     arch = load_scenario("arch-1")
     deep = {
-        name: getattr(arch, name).model_copy(update={"length_mm": 600.0, "start_mm": 530.0})
+        name: getattr(arch, name).model_copy(update={"length_mm": 600.0, "start_mm": 460.0})
         for name in ("guidewire", "catheter")
     }
     deep_rate = steps_a_second(
         ARCH, 4000, observation="true", scenario=replace(arch, **deep, targets=arch.targets[-1:])
     )
-    row("rod, 530 to 600 mm inserted", f"{deep_rate:,.0f} steps/s")
+    row("rod, 460 to 600 mm inserted", f"{deep_rate:,.0f} steps/s")
     env = gym.make(ARCH, observation="true")
     row("a new arch at reset", f"{10 * seconds(lambda: [env.reset(seed=s) for s in range(100)]):.1f} ms")
 
