@@ -48,6 +48,11 @@ def marked_junction(
     # Nor is there a wire where everything beyond looks like catheter.
     beyond = np.cumsum((seen * values_at(maps[IS_CATHETER], path))[::-1]) / (np.cumsum(seen[::-1]) + 6)
     odds -= 6 * np.maximum(beyond[::-1] - 0.55, 0)
+    # Nor where the shadow pales but stays wide: that is the end of a wire inside the catheter.
+    before = np.cumsum(shadow[:, :2], axis=0) / np.arange(1, len(path) + 1)[:, None]
+    after = (np.cumsum(shadow[::-1, :2], axis=0) / np.arange(1, len(path) + 1)[:, None])[::-1]
+    kept = after / np.maximum(before, 1e-3)  # of the absorbance, and of its moment
+    odds -= 30 * np.clip(kept[:, 1] - 0.9 * kept[:, 0] - 0.03, 0, 0.25) * measurable
     index = int(np.argmax(odds + thinning(shadow, seen, NEAR_PX // 2)))
     best, tip = odds[index] - 3.0, path[index]
     for x, y, mass in spots(maps[JUNCTION], FAINTEST_MARK)[:12].tolist():

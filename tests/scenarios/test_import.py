@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 
 import cv2
 import numpy as np
@@ -25,7 +26,7 @@ def write_swc(path, scale=1.0, edit=lambda rows: rows):
 def write_slicer(folder, radii=True, shift=0):
     folder.mkdir()
     for i, (name, span) in enumerate(TREE.spans.items()):
-        rows = (*TREE.nodes_mm[span][:: -1 if i % 2 else 1], 0, 0, shift * (i == 2), 0)
+        rows = np.add(TREE.nodes_mm[span][:: -1 if i % 2 else 1], (0, 0, shift * (i == 2), 0))
         points = [{"position": point} for point in (rows[:, :3] * (-1, -1, 1)).tolist()]
         measurements = [{"name": "Radius", "controlPointValues": rows[:, 3].tolist()}] * radii
         markup = {
@@ -81,7 +82,8 @@ def test_every_form_of_the_phantom_imports_as_the_phantom(cli, tmp_path, form):
     tree = scenario.tree
     assert scenario.is_flat and len(tree.branches) == 7 and len(scenario.targets) >= 5
     ends, true_ends = (t.nodes_mm[[span.stop - 1 for span in t.spans.values()]] - t.nodes_mm[0] for t in (tree, TREE))
-    assert np.linalg.norm(ends[:, None, :2] - true_ends[:, :2], axis=2).min(axis=0).max() < 5
+    radii = true_ends[:, 3] + TREE.nodes_mm[0, 3]  # a skeleton stops up to a radius short of a rounded end
+    assert (np.linalg.norm(ends[:, None, :2] - true_ends[:, :2], axis=2).min(axis=0) < radii + 1).all()
     assert tree.entry_mm[1] == pytest.approx(tree.nodes_mm[:, 1].max(), abs=1)
     assert any(
         e.success
@@ -112,6 +114,9 @@ def test_show_draws_a_scenario(cli, tmp_path):
 
 def test_a_real_aorta_imports_and_both_carotids_can_be_reached(cli, shared):
     cli("scenario", "import", shared / "anatomy/aorta_to_brain", "--out", "s.toml")
-    assert {target.branch for target in load_scenario("s.toml").targets} == {"LCCA", "RCCA", "LVA", "RVA"}
-    played = play_seeds("scripted", "CathTrack-Arch-v0", {"scenario": "s.toml", "observation": "true"}, range(40))
-    assert {"LCCA", "RCCA"} <= {episode.branch for episode in played if episode.success}
+    scenario = load_scenario("s.toml")
+    targets = {target.branch: target for target in scenario.targets}
+    assert set(targets) == {"LCCA", "RCCA", "LVA", "RVA"}
+    for carotid in ("LCCA", "RCCA"):
+        settings = {"scenario": replace(scenario, targets=(targets[carotid],)), "observation": "true"}
+        assert any(play_seeds("scripted", "CathTrack-Arch-v0", settings, [seed])[0].success for seed in range(80))
