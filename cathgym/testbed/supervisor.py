@@ -18,6 +18,7 @@ from cathgym.trackers.stored import write_whole
 from cathgym.wrapper import TrackedObservation
 
 STILL_MM = 3.0  # a tip that stays this near one place has not moved
+REACH_MM = 40.0  # from where the tip was last seen, by whip or by blind travel
 PATIENCE = 3  # times the scenario's steps, since limits slow the policy
 
 
@@ -30,6 +31,7 @@ class Supervisor(gym.Wrapper, gym.utils.RecordConstructorArgs):
         self._tracked = env
         self._rig: CameraRobotEnv = env.unwrapped  # type: ignore[assignment]
         self._recorder: Recorder | None = None
+        self._seen_mm = np.zeros(2)
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
@@ -74,8 +76,10 @@ class Supervisor(gym.Wrapper, gym.utils.RecordConstructorArgs):
     def _review(self, info: dict[str, Any], action: np.ndarray) -> dict[str, Any]:
         rig, result, limits = self._rig, self._tracked.result, self._rig.limits
         tip = info["points_mm"][0, 0]
-        if result.found[0] or result.sheathed:  # a wire inside a tracked catheter is not lost
-            self._seen_s = info["time_s"]
+        # A wire inside a tracked catheter is not lost. A tip that turns up out of reach is something else.
+        seen = result.found[0] or result.sheathed
+        if seen and (not self._located or np.linalg.norm(tip - self._seen_mm) <= REACH_MM):
+            self._seen_s, self._seen_mm = info["time_s"], tip
             self._locate(info)
         elif (info["time_s"] - self._seen_s) * rig.config.slowdown > limits.lost_s:
             rig.stop(f"lost track: no tip for {limits.lost_s:g} s")
