@@ -12,7 +12,7 @@ $(BIN)/pip:
 	touch $@
 
 .venv/.extras: pyproject.toml constraints.txt | $(BIN)/pip
-	$(PIP) --editable '.[dicom,segformer,cluster,vtp,dev]'
+	$(PIP) --editable '.[dicom,segformer,cluster,contrib,vtp,dev]'
 	touch .venv/.core $@
 
 install: .venv/.extras

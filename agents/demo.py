@@ -5,11 +5,11 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
-from cathgym.agents.evaluation import evaluation_env, play, setting_used, summarise
+from cathgym.agents.evaluation.episodes import evaluation_env, play, setting_used, summarise
 from cathgym.agents.policies import load_policy
-from cathgym.observation import CONTROL_HZ
-from cathgym.trackers.outputs import Movie
-from cathgym.trackers.stored import replacing
+from cathgym.envs.observation import CONTROL_HZ
+from cathgym.storage.output import replacing
+from cathgym.trackers.io.writers import Movie
 
 
 def record_demo(env_id: str, settings: dict[str, Any], seeds: range, out: Path) -> dict[str, Any]:

@@ -9,10 +9,10 @@ from pydantic import BaseModel, ConfigDict, Field
 from safetensors import SafetensorError
 from safetensors.numpy import load_file
 
-from cathgym import observation
 from cathgym.agents.baselines import BASELINES
-from cathgym.trackers.manifest import WEIGHTS
-from cathgym.trackers.stored import Stored
+from cathgym.envs import observation
+from cathgym.storage.manifest import Stored
+from cathgym.trackers.segmentation.manifest import WEIGHTS
 
 BUNDLED = Path(__file__).parent / "bundled"
 BUNDLED_FOR = {"CathTrack-Arch-v0": "arch"}  # every other environment gets the phantom's

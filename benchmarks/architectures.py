@@ -9,12 +9,12 @@ from pathlib import Path
 import cv2
 import torch
 
-from cathgym.agents.footage import simulated_footage
+from cathgym.agents.evaluation.footage import simulated_footage
 from cathgym.imaging.synthetic import synthetic_data
 from cathgym.trackers import Tracker
 from cathgym.trackers.learning.metrics import Truth, score_tracker
 from cathgym.trackers.learning.training import Plan, train_segmenter
-from cathgym.trackers.manifest import SegmenterManifest
+from cathgym.trackers.segmentation.manifest import SegmenterManifest
 
 if __name__ == "__main__":
     torch.set_num_threads(1)

@@ -10,10 +10,10 @@ from importlib.util import find_spec
 
 import numpy as np
 
-from cathgym.observation import FULL_MOVE
-from cathgym.physics.chain import ChainEngine
+from cathgym.envs.observation import FULL_MOVE
 from cathgym.physics.engine import Engine
-from cathgym.physics.rod import RodEngine
+from cathgym.physics.planar import PlanarEngine
+from cathgym.physics.rod.engine import RodEngine
 from cathgym.scenarios import Branch, Device, Scenario, Target, VesselTree, load_scenario
 
 EI, LENGTH = 600.0, 100.0
@@ -175,13 +175,13 @@ def main(hostile_steps: int) -> None:
         print(f"PyElastica: the tips differ by {gap:.2%} of the deflection; seconds {np.round(seconds, 4)}")
     for name, pair in (
         ("half the spacing", (RodEngine(), RodEngine(1.25))),
-        ("two engines", (RodEngine(), ChainEngine())),
+        ("two engines", (RodEngine(), PlanarEngine())),
     ):
         print(f"{name}: median, p90 {np.percentile(tip_gap_mm(*pair, range(1000, 1050)), [50, 90]).round(2)} mm")
     for name, engine, anatomy, share in (
         ("rod, phantom", RodEngine(), "phantom", 0.7),
         ("rod, arches", RodEngine(), "arch-{}", 0.3),
-        ("pymunk, phantom", ChainEngine(), "phantom", 0.03),
+        ("pymunk, phantom", PlanarEngine(), "phantom", 0.03),
     ):
         runs = int(share * hostile_steps / 250)
         worst = np.max([abuse(engine, load_scenario(anatomy.format(s)), s, every=10) for s in range(runs)], axis=0)

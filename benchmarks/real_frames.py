@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from cathgym.trackers import Tracker
-from cathgym.trackers.sources import first_image
+from cathgym.trackers.io.sources import first_image
 
 
 def score(folder: Path) -> np.ndarray:

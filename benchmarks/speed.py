@@ -19,7 +19,7 @@ import cv2
 import gymnasium as gym
 import numpy as np
 
-from cathgym.agents.footage import simulated_footage
+from cathgym.agents.evaluation.footage import simulated_footage
 from cathgym.scenarios import load_scenario
 from cathgym.trackers import Tracker
 
@@ -194,7 +194,7 @@ def anatomy(folder: Path) -> None:
 
 
 def agents(folder: Path) -> None:
-    from cathgym.agents.vector import ShardedVecEnv
+    from cathgym.agents.training.vec_env import ShardedVecEnv
 
     for observation, count, steps in (("true", 64, 400), ("tracked", 32, 60)):
         rates = []

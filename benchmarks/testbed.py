@@ -14,8 +14,8 @@ import gymnasium as gym
 import numpy as np
 
 from cathgym.testbed.config import Limits
-from cathgym.testbed.virtual import VirtualTestbed
-from cathgym.testbed.virtual_rig import true_calibration
+from cathgym.testbed.virtual.client import VirtualTestbed
+from cathgym.testbed.virtual.server import true_calibration
 
 ENV, PERIOD_S = "cathgym:CathTrack-Testbed-v0", 1 / 7.5
 

@@ -13,12 +13,12 @@ import cv2
 import numpy as np
 import torch
 
-from cathgym.agents.footage import simulated_footage
+from cathgym.agents.evaluation.footage import simulated_footage
 from cathgym.cli import run
 from cathgym.trackers import Tracker
 from cathgym.trackers.learning.metrics import Truth, score_tracker
-from cathgym.trackers.paper import PaperThresholds
-from cathgym.trackers.samples import Sample
+from cathgym.trackers.tips.paper import PaperThresholds
+from cathgym.trackers.types import Sample
 
 TUNING, UNSEEN = range(10), range(100_000, 100_100)
 

@@ -8,7 +8,7 @@ from gymnasium import register
 
 if TYPE_CHECKING:
     from cathgym.calibration import Calibration
-    from cathgym.wrapper import TrackedObservation
+    from cathgym.envs.wrapper import TrackedObservation
 
 __all__ = ["Calibration", "TrackedObservation"]
 __version__ = "0.1.0"
@@ -19,14 +19,14 @@ if (_root / "pyproject.toml").is_file():  # a checkout keeps three subpackages b
 
 RENDER_METADATA: dict[str, Any] = {"render_modes": ["rgb_array"], "render_fps": 7.5}
 
-register("CathTrack-Phantom-v0", "cathgym.envs:make_simulated", kwargs={"scenario": "phantom"})
-register("CathTrack-Arch-v0", "cathgym.envs:make_simulated", kwargs={"scenario": "arch"})
-register("CathTrack-Video-v0", "cathgym.video:make_video")
+register("CathTrack-Phantom-v0", "cathgym.envs.simulated:make_simulated", kwargs={"scenario": "phantom"})
+register("CathTrack-Arch-v0", "cathgym.envs.simulated:make_simulated", kwargs={"scenario": "arch"})
+register("CathTrack-Video-v0", "cathgym.envs.video:make_video")
 register("CathTrack-Testbed-v0", "cathgym.testbed.supervisor:make_testbed", nondeterministic=True)
 
 
 def __getattr__(name: str) -> Any:
-    modules = {"Calibration": "cathgym.calibration", "TrackedObservation": "cathgym.wrapper"}
+    modules = {"Calibration": "cathgym.calibration", "TrackedObservation": "cathgym.envs.wrapper"}
     if name not in modules:
         raise AttributeError(f"module 'cathgym' has no attribute {name!r}")
     return getattr(import_module(modules[name]), name)

@@ -10,7 +10,7 @@ import tomlkit
 from numpy.typing import ArrayLike
 from pydantic import PositiveInt
 
-from cathgym.scenarios.settings import Settings, read_settings
+from cathgym.storage.settings import Settings, read_settings
 
 FORMAT_VERSION = 1
 Row = tuple[float, float, float]

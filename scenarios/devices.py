@@ -4,7 +4,7 @@ import math
 
 from pydantic import Field
 
-from cathgym.scenarios.settings import Settings
+from cathgym.storage.settings import Settings
 
 MIN_INSERTION_MM = 8.0  # neither device can be drawn back out of the introducer
 
@@ -31,7 +31,7 @@ class Device(Settings):
         return math.radians(self.bend_deg) * self.bend_radius_mm
 
 
-GUIDEWIRE = Device(
+DEFAULT_GUIDEWIRE = Device(
     length_mm=320,
     start_mm=34,
     diameter_mm=0.89,
@@ -41,7 +41,7 @@ GUIDEWIRE = Device(
     bend_deg=72,
     bend_radius_mm=12,
 )
-CATHETER = Device(
+DEFAULT_CATHETER = Device(
     length_mm=300,
     start_mm=16,
     diameter_mm=1.8,

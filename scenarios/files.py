@@ -7,12 +7,12 @@ import numpy as np
 import tomlkit
 from pydantic import Field
 
-from cathgym.scenarios.arch import aortic_arch
-from cathgym.scenarios.devices import CATHETER, GUIDEWIRE, Device
-from cathgym.scenarios.phantom import flat_phantom
+from cathgym.scenarios.anatomies.arch import aortic_arch
+from cathgym.scenarios.anatomies.phantom import flat_phantom
+from cathgym.scenarios.devices import DEFAULT_CATHETER, DEFAULT_GUIDEWIRE, Device
 from cathgym.scenarios.scenario import Scenario, Target, View
-from cathgym.scenarios.settings import Settings, read_settings
 from cathgym.scenarios.tree import Branch, VesselTree
+from cathgym.storage.settings import Settings, read_settings
 
 FORMAT_VERSION = 1
 
@@ -29,8 +29,8 @@ class _Document(Settings):
     friction: float = Field(default=0.1, ge=0, le=2)
     max_steps: int = Field(default=200, ge=1)
     view: View = View()
-    guidewire: Device = GUIDEWIRE
-    catheter: Device = CATHETER
+    guidewire: Device = DEFAULT_GUIDEWIRE
+    catheter: Device = DEFAULT_CATHETER
     targets: list[Target]
     branches: list[_BranchTable] = Field(min_length=1)
 

@@ -6,9 +6,9 @@ from functools import cached_property
 import numpy as np
 from pydantic import Field
 
-from cathgym.scenarios.devices import CATHETER, GUIDEWIRE, Device
-from cathgym.scenarios.settings import Settings
+from cathgym.scenarios.devices import DEFAULT_CATHETER, DEFAULT_GUIDEWIRE, Device
 from cathgym.scenarios.tree import VesselTree
+from cathgym.storage.settings import Settings
 
 
 class Target(Settings):
@@ -39,8 +39,8 @@ class Scenario:
     name: str
     tree: VesselTree
     targets: tuple[Target, ...]
-    guidewire: Device = GUIDEWIRE
-    catheter: Device = CATHETER
+    guidewire: Device = DEFAULT_GUIDEWIRE
+    catheter: Device = DEFAULT_CATHETER
     view: View = field(default_factory=View)
     friction: float = 0.1
     max_steps: int = 200

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from hypothesis import settings
 
-import cathgym.trackers.sources  # noqa: F401  (it quiets FFmpeg, which the fixtures would start first)
+import cathgym.trackers.io.sources  # noqa: F401  (it quiets FFmpeg, which the fixtures would start first)
 from cathgym.cli import run
 
 ROOT = Path(__file__).parent.parent
@@ -43,7 +43,7 @@ def cli(capfd, tmp_path, monkeypatch):
 @pytest.fixture(scope="session")
 def clip():
     """Twelve simulated X-ray frames, and the true points of each in pixels."""
-    from cathgym.simulation import SimulatedEnv
+    from cathgym.envs.simulated import SimulatedEnv
 
     env = SimulatedEnv(observation="frames", engine="rod")
     env.reset(seed=3)

@@ -8,11 +8,11 @@ from pathlib import Path
 import gymnasium as gym
 import pytest
 
-from cathgym import observation, task
-from cathgym.noise import NoiseModel
+from cathgym.envs import observation, task
+from cathgym.envs.noise import NoiseModel
+from cathgym.envs.simulated import SimulatedEnv
 from cathgym.physics.randomisation import TYPICAL
 from cathgym.scenarios import load_scenario
-from cathgym.simulation import SimulatedEnv
 from cathgym.testbed.config import Limits, read_config
 
 ROOT = Path(__file__).parent.parent

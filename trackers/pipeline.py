@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from cathgym.trackers.sources import Frame
+from cathgym.trackers.io.sources import Frame
 from cathgym.trackers.tracker import Tracker, TrackResult
 
 STAGES = ("read", "preprocess", "infer", "postprocess")

@@ -6,20 +6,20 @@ from pathlib import Path
 
 import numpy as np
 
-from cathgym.trackers.acquiring import Look, look_harder
-from cathgym.trackers.entry import parse_entry
-from cathgym.trackers.following import follow
-from cathgym.trackers.history import History, Sighting
-from cathgym.trackers.paper import PaperThresholds, paper_tips
-from cathgym.trackers.pictures import Picture, Viewing, check_frame, prepare_reference, viewings
-from cathgym.trackers.segmenters import (
+from cathgym.trackers.segmentation.preprocess import Picture, Viewing, check_frame, prepare_reference, viewings
+from cathgym.trackers.segmentation.segmenters import (
     DEVICE,
     Segmenter,
     load_segmenter,
     segment_in_tiles,
     segment_region,
 )
-from cathgym.trackers.tips import CATHETER_FROM_MM, CATHETER_FROM_SHARE, Sight, find_tips
+from cathgym.trackers.temporal.history import History, Sighting
+from cathgym.trackers.temporal.search import Look, look_harder
+from cathgym.trackers.temporal.windows import follow
+from cathgym.trackers.tips.detect import CATHETER_FROM_MM, CATHETER_FROM_SHARE, Sight, find_tips
+from cathgym.trackers.tips.entry import parse_entry
+from cathgym.trackers.tips.paper import PaperThresholds, paper_tips
 
 UNSCALED_SPACING_PX = 5.0
 RETRY_VIEWINGS_EVERY = 15  # frames, while nothing has been found

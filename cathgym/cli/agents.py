@@ -49,10 +49,10 @@ def train(
     scheduler: c.Scheduler = None,
 ) -> None:
     """Train a policy, by default on the rod engine with fitted tracker noise, and evaluate it from pixels."""
-    from cathgym.agents.experiment import run_experiment
-    from cathgym.agents.recipe import Run
-    from cathgym.scenarios.settings import validated
-    from cathgym.testbed.findings import training_settings
+    from cathgym.agents.training.config import Run
+    from cathgym.agents.training.experiment import run_experiment
+    from cathgym.storage.settings import validated
+    from cathgym.testbed.diagnostics import training_settings
 
     flags = c.env_settings(
         extra,
@@ -101,7 +101,7 @@ def evaluate(
     as_json: c.Json = False,
 ) -> None:
     """Measure a policy's success, by default from pixels, on seeds that training never uses."""
-    from cathgym.agents import evaluation
+    from cathgym.agents.evaluation import episodes as evaluation
 
     settings = c.env_settings(
         extra,
@@ -131,8 +131,8 @@ def study(
     scheduler: c.Scheduler = None,
 ) -> None:
     """Measure how tracker noise and image quality change success."""
-    from cathgym.agents.report import write_report
-    from cathgym.agents.study import run_study
+    from cathgym.agents.study.report import write_report
+    from cathgym.agents.study.run import run_study
 
     settings = c.env_settings(extra, engine=engine, imaging=imaging, scenario=scenario, segmenter=segmenter)
     with c.progress("study") as advance:
@@ -161,11 +161,11 @@ def fit(
     workers: c.Workers = None,
 ) -> None:
     """Fit to the tracker's errors in the simulator, or on labelled footage."""
-    from cathgym.agents.evaluation import chunks
-    from cathgym.agents.fitting import fit_noise, labelled_tracks, simulated_tracks
+    from cathgym.agents.evaluation.episodes import chunks
+    from cathgym.agents.evaluation.noise_fit import fit_noise, labelled_tracks, simulated_tracks
     from cathgym.agents.parallel import run_tasks
-    from cathgym.noise import noise_toml
-    from cathgym.trackers.stored import write_whole
+    from cathgym.envs.noise import noise_toml
+    from cathgym.storage.output import write_whole
 
     c.refuse_existing(out)
     if tips or labels:

@@ -23,10 +23,10 @@ def import_(
     """Join centrelines into a scenario, with a proposed entry, targets, view and devices."""
     import numpy as np
 
-    from cathgym.scenarios.centrelines import read_curves
     from cathgym.scenarios.files import scenario_toml
-    from cathgym.scenarios.proposal import propose_scenario
-    from cathgym.trackers.stored import write_whole
+    from cathgym.scenarios.importers.centrelines import read_curves
+    from cathgym.scenarios.importers.proposal import propose_scenario
+    from cathgym.storage.output import write_whole
 
     c.refuse_existing(out)
     try:
@@ -45,8 +45,8 @@ def show(
 ) -> None:
     """Draw a scenario."""
     from cathgym.scenarios import load_scenario
-    from cathgym.scenarios.drawing import draw_scenario
-    from cathgym.trackers.stored import replacing
+    from cathgym.scenarios.plot import draw_scenario
+    from cathgym.storage.output import replacing
 
     loaded, out = load_scenario(scenario), out or Path(f"{Path(scenario).stem}.png")
     if out.suffix.lower() not in (".png", ".pdf", ".svg"):

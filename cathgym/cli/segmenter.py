@@ -33,10 +33,10 @@ def train(
 ) -> None:
     """Train a segmenter, or fine-tune one."""
     from cathgym.imaging.synthetic import SYNTHETIC, synthetic_data
-    from cathgym.scenarios.settings import validated
+    from cathgym.storage.settings import validated
     from cathgym.trackers.learning.datasets import open_dataset
     from cathgym.trackers.learning.training import Plan, train_segmenter
-    from cathgym.trackers.manifest import SegmenterManifest, segmenter_folder
+    from cathgym.trackers.segmentation.manifest import SegmenterManifest, segmenter_folder
 
     if data in SYNTHETIC:
         source, labelled = synthetic_data(data), 3
@@ -93,7 +93,7 @@ def evaluate(
     as_json: c.Json = False,
 ) -> None:
     """Score masks, tips and speed."""
-    from cathgym.agents.footage import simulated_footage
+    from cathgym.agents.evaluation.footage import simulated_footage
     from cathgym.imaging.viewport import DEFAULT_MM_PER_PX
     from cathgym.trackers.learning.datasets import open_dataset
     from cathgym.trackers.learning.metrics import score_tracker, stills
@@ -125,8 +125,8 @@ def label(
     segmenter: c.Segmenter = None,
 ) -> None:
     """Pick uncertain and varied frames, and pre-fill their labels."""
+    from cathgym.trackers.io.sources import Source
     from cathgym.trackers.learning.labelling import write_labels
-    from cathgym.trackers.sources import Source
     from cathgym.trackers.tracker import Tracker
 
     written = write_labels(Source(source), Tracker(entry, mm_per_px, segmenter or "bundled"), out, count)

@@ -22,7 +22,7 @@ def _testbed(
     stack: ExitStack, config: Path | None, virtual: bool, folder: Path | None = None, devices: int = 2
 ) -> tuple[str, Any]:
     """The testbed's file, and the virtual testbed if that is the one."""
-    from cathgym.testbed.virtual import VirtualTestbed
+    from cathgym.testbed.virtual.client import VirtualTestbed
 
     if virtual == (config is not None):
         raise ValueError("give either --config FILE or --virtual")
@@ -41,7 +41,7 @@ def board(out: Path = Path("board.png"), square_mm: SquareMm = 20, squares: Squa
     """Write a ChArUco board to print at 100%."""
     from PIL import Image
 
-    from cathgym.testbed.calibrating import Board
+    from cathgym.testbed.camera_fit import Board
 
     c.refuse_existing(out)
     Image.fromarray(Board(square_mm, squares).picture(240)).save(out, dpi=(240 * 25.4 / square_mm,) * 2)
@@ -63,19 +63,19 @@ def calibrate(
     from PIL import Image
 
     from cathgym.scenarios import load_scenario
-    from cathgym.tables import read_table
-    from cathgym.testbed import calibrating
-    from cathgym.trackers.sources import first_image
-    from cathgym.trackers.stored import write_whole
+    from cathgym.storage.csv import read_table
+    from cathgym.storage.output import write_whole
+    from cathgym.testbed import camera_fit
+    from cathgym.trackers.io.sources import first_image
 
     picture, names = out.with_name(f"{out.stem}-overlay.png"), ("x_px", "y_px", "x_mm", "y_mm")
     c.refuse_existing(out)
     table = np.array([[row.number(name) for name in names] for row in read_table(points, names)])
-    frame, pattern = first_image(source), calibrating.Board(square_mm, squares)
-    calibration = calibrating.calibrate(
+    frame, pattern = first_image(source), camera_fit.Board(square_mm, squares)
+    calibration = camera_fit.calibrate(
         frame, table[:, :2], table[:, 2:], first_image(board) if board else None, pattern
     )
-    overlay = calibrating.draw_registration(frame, calibration, load_scenario(scenario), table[:, :2])
+    overlay = camera_fit.draw_registration(frame, calibration, load_scenario(scenario), table[:, :2])
     write_whole(out, calibration.toml())
     Image.fromarray(overlay).save(picture)
     exact = " (this many points always fit exactly)" if not board and len(table) in (2, 4) else ""
@@ -94,9 +94,9 @@ def check(
     """Measure the camera, the tracking and, with --move, each axis and the latency."""
     import tomlkit
 
-    from cathgym.testbed.checking import check_testbed
+    from cathgym.storage.output import write_whole
+    from cathgym.testbed.diagnostics import check_testbed
     from cathgym.testbed.supervisor import make_testbed
-    from cathgym.trackers.stored import write_whole
 
     if out:
         c.refuse_existing(out)
@@ -128,9 +128,9 @@ def run(
     as_json: c.Json = False,
 ) -> None:
     """Drive the robot with a policy. Every episode is recorded."""
+    from cathgym.agents.evaluation.testbed import run_trials
     from cathgym.agents.policies import load_policy
-    from cathgym.agents.trials import run_trials
-    from cathgym.trackers.live_view import LiveView
+    from cathgym.trackers.io.live_view import LiveView
 
     agent = load_policy(policy)
     if episodes > 1 and not (home or virtual):

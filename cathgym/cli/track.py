@@ -27,19 +27,20 @@ def track(
     d_max: Annotated[float, Option(min=0, help="Paper preset: px from the tip to a kept component.")] = 30,
 ) -> None:
     """Track the guidewire's and catheter's tips in footage."""
-    from cathgym.trackers import outputs
-    from cathgym.trackers.live_view import LiveView
-    from cathgym.trackers.overlay import draw_overlay
-    from cathgym.trackers.paper import PaperThresholds
+    from cathgym.storage.output import growing
+    from cathgym.trackers.io import writers
+    from cathgym.trackers.io.live_view import LiveView
+    from cathgym.trackers.io.overlay import draw_overlay
+    from cathgym.trackers.io.sources import Source, first_image
     from cathgym.trackers.pipeline import Pipeline
-    from cathgym.trackers.sources import Source, first_image
+    from cathgym.trackers.tips.paper import PaperThresholds
     from cathgym.trackers.tracker import Tracker
 
     named = [path.resolve() for path in (Path(source), reference, out, overlay) if path]
     if any(path and named.count(path.resolve()) > 1 for path in (out, overlay)):
         raise ValueError("--out and --overlay must differ from each other and from the input files")
     if overlay:
-        outputs.check_movie_name(overlay)
+        writers.check_movie_name(overlay)
     footage = Source(source, fps)
     scale = footage.mm_per_px if mm_per_px is None else (mm_per_px, mm_per_px)
     tracker = Tracker(
@@ -54,9 +55,9 @@ def track(
     with ExitStack() as stack:
         results = stack.enter_context(closing(iter(pipeline)))  # type: ignore[type-var]
         first = next(results)  # nothing is written until the input has given a result
-        file = stack.enter_context(outputs.growing(out)).open("w", buffering=1, encoding="utf-8", newline="")
-        table = outputs.TipsTable(stack.enter_context(file), scale)
-        movie = overlay and stack.enter_context(closing(outputs.Movie(stack.enter_context(outputs.growing(overlay)))))
+        file = stack.enter_context(growing(out)).open("w", buffering=1, encoding="utf-8", newline="")
+        table = writers.TipsTable(stack.enter_context(file), scale)
+        movie = overlay and stack.enter_context(closing(writers.Movie(stack.enter_context(growing(overlay)))))
         live_view = stack.enter_context(closing(LiveView())) if view else None
         if live_view:
             c.say(f"live view: {live_view.url}")

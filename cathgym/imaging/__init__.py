@@ -1,0 +1,1 @@
+"""X-ray and camera pictures of vessels and devices."""

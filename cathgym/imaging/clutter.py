@@ -3,7 +3,7 @@
 import cv2
 import numpy as np
 
-from cathgym.imaging.chance import Chance, blur
+from cathgym.imaging.sampler import Sampler, blur
 from cathgym.imaging.strokes import Lumen, stroke
 
 
@@ -16,133 +16,133 @@ def _box(layer: np.ndarray, centre: np.ndarray, size: tuple[float, float], degre
     cv2.fillConvexPoly(layer, corners.astype(np.int32), value)
 
 
-def streaks(chance: Chance, per_tile: float, strength: float) -> np.ndarray:
+def streaks(sampler: Sampler, per_tile: float, strength: float) -> np.ndarray:
     """Short lines that fade at both ends: bone edges, folds, scratches, glints."""
-    layer = chance.blank()
-    for _ in range(chance.count(per_tile)):
-        points = chance.curve(chance.log((14, 110)), chance.log((0.004, 0.04)))
+    layer = sampler.blank()
+    for _ in range(sampler.count(per_tile)):
+        points = sampler.curve(sampler.log((14, 110)), sampler.log((0.004, 0.04)))
         n = len(points)
-        swell = np.sin(np.linspace(0.08, np.pi - 0.08, n)) ** chance.linear((0.6, 1.5)) * np.exp(
-            0.3 * chance.wave(n, 4)
+        swell = np.sin(np.linspace(0.08, np.pi - 0.08, n)) ** sampler.linear((0.6, 1.5)) * np.exp(
+            0.3 * sampler.wave(n, 4)
         )
-        radius = chance.log((0.8, 4)) * (0.3 + 0.7 * swell)
-        stroke(layer, points, radius, strength * chance.log((0.3, 1.2)) * swell, 1.0, 0.0)
-    return blur(layer, chance.linear((0.5, 1.6)))
+        radius = sampler.log((0.8, 4)) * (0.3 + 0.7 * swell)
+        stroke(layer, points, radius, strength * sampler.log((0.3, 1.2)) * swell, 1.0, 0.0)
+    return blur(layer, sampler.linear((0.5, 1.6)))
 
 
-def specks(chance: Chance, per_tile: float, strength: float) -> np.ndarray:
-    layer = chance.blank()
-    for _ in range(chance.count(per_tile)):
-        _disc(layer, chance.point(), chance.log((1, 3.5)), strength * chance.log((0.2, 1)))
+def specks(sampler: Sampler, per_tile: float, strength: float) -> np.ndarray:
+    layer = sampler.blank()
+    for _ in range(sampler.count(per_tile)):
+        _disc(layer, sampler.point(), sampler.log((1, 3.5)), strength * sampler.log((0.2, 1)))
     return blur(layer, 0.6)
 
 
-def ribs(chance: Chance) -> np.ndarray:
-    first = chance.tube(chance.log((12, 18), (6, 26)), bend=0.005)
+def ribs(sampler: Sampler) -> np.ndarray:
+    first = sampler.tube(sampler.log((12, 18), (6, 26)), bend=0.005)
     across = (first[-1, :2] - first[0, :2])[::-1] * (1, -1)
-    shift = np.append(across / np.hypot(*across), 0) * first[0, 2] * chance.linear((3, 5))
-    bones = Lumen(chance.shape, [first + k * shift for k in range(-2, 3)])
-    cortex = bones.rim(2, chance.linear((2, 4.5))) * (1 + 0.4 * chance.field(25))
-    return chance.log((0.03, 0.1), (0.03, 0.25)) * (bones.inside(3) + chance.linear((0, 1)) * cortex)
+    shift = np.append(across / np.hypot(*across), 0) * first[0, 2] * sampler.linear((3, 5))
+    bones = Lumen(sampler.shape, [first + k * shift for k in range(-2, 3)])
+    cortex = bones.rim(2, sampler.linear((2, 4.5))) * (1 + 0.4 * sampler.field(25))
+    return sampler.log((0.03, 0.1), (0.03, 0.25)) * (bones.inside(3) + sampler.linear((0, 1)) * cortex)
 
 
-def spine(chance: Chance) -> np.ndarray:
-    width = chance.log((70, 100), (25, 110))
-    height, angle = width * chance.linear((0.6, 1.2)), chance.linear((-0.3, 0.3), (0, 6.3))
-    bodies, pedicles, centre = chance.blank(), chance.blank(), chance.point()
+def spine(sampler: Sampler) -> np.ndarray:
+    width = sampler.log((70, 100), (25, 110))
+    height, angle = width * sampler.linear((0.6, 1.2)), sampler.linear((-0.3, 0.3), (0, 6.3))
+    bodies, pedicles, centre = sampler.blank(), sampler.blank(), sampler.point()
     axis, side = np.array([-np.sin(angle), np.cos(angle)]), np.array([np.cos(angle), np.sin(angle)])
     for k in range(-4, 5):
         at = centre + k * height * 1.12 * axis
-        _box(bodies, at, (width, height), np.degrees(angle) + chance.linear((-5, 5)), 1.0)
+        _box(bodies, at, (width, height), np.degrees(angle) + sampler.linear((-5, 5)), 1.0)
         for way in (-0.3, 0.3):
             _disc(pedicles, at + way * width * side, width / 8, 0.6, 2)
-    bodies = blur(bodies, chance.linear((1, 2.5)))
-    edges = 4 * bodies * (1 - bodies) * chance.patches(18, -0.6)
-    texture = bodies * (1 + 0.2 * chance.field(4))
-    return chance.log((0.04, 0.1), (0.04, 0.25)) * (texture + edges + blur(pedicles, 1.5))
+    bodies = blur(bodies, sampler.linear((1, 2.5)))
+    edges = 4 * bodies * (1 - bodies) * sampler.patches(18, -0.6)
+    texture = bodies * (1 + 0.2 * sampler.field(4))
+    return sampler.log((0.04, 0.1), (0.04, 0.25)) * (texture + edges + blur(pedicles, 1.5))
 
 
-def bowel_gas(chance: Chance) -> np.ndarray:
-    grain = chance.log((18, 70))
-    pockets = np.clip((np.abs(chance.field(grain)) - chance.linear((0.1, 0.9))) * grain / 6, 0, 1)
-    mottle = 1 + chance.linear((0, 0.7)) * chance.field(chance.linear((2, 5)))
-    return -chance.log((0.04, 0.3)) * pockets * chance.patches(80, -0.3, 2) * mottle
+def bowel_gas(sampler: Sampler) -> np.ndarray:
+    grain = sampler.log((18, 70))
+    pockets = np.clip((np.abs(sampler.field(grain)) - sampler.linear((0.1, 0.9))) * grain / 6, 0, 1)
+    mottle = 1 + sampler.linear((0, 0.7)) * sampler.field(sampler.linear((2, 5)))
+    return -sampler.log((0.04, 0.3)) * pockets * sampler.patches(80, -0.3, 2) * mottle
 
 
-def trabeculae(chance: Chance) -> np.ndarray:
+def trabeculae(sampler: Sampler) -> np.ndarray:
     """The broken, winding ridges of overlapping bone."""
-    grain = chance.log((9, 36))
-    ridges = np.maximum(1 - np.abs(chance.field(grain)) * grain / chance.linear((2.5, 6)), 0)
-    return chance.log((0.02, 0.16)) * blur(ridges, 0.8) * chance.patches(grain, 0.0)
+    grain = sampler.log((9, 36))
+    ridges = np.maximum(1 - np.abs(sampler.field(grain)) * grain / sampler.linear((2.5, 6)), 0)
+    return sampler.log((0.02, 0.16)) * blur(ridges, 0.8) * sampler.patches(grain, 0.0)
 
 
-def angiogram(chance: Chance) -> np.ndarray:
+def angiogram(sampler: Sampler) -> np.ndarray:
     """Contrast-filled arteries: unlike a device they wind, fork, swell and taper away."""
-    layer, radius, dark = chance.blank(), chance.log((3, 9)), chance.log((0.1, 0.6))
-    trunk = chance.curve(2 * max(chance.shape), 0.03)
-    for k in range(chance.rng.integers(3, 7)):
+    layer, radius, dark = sampler.blank(), sampler.log((3, 9)), sampler.log((0.1, 0.6))
+    trunk = sampler.curve(2 * max(sampler.shape), 0.03)
+    for k in range(sampler.rng.integers(3, 7)):
         points = trunk
         if k:
-            points = chance.curve(chance.log((50, 180)), 0.05)
-            points += trunk[int(len(trunk) * chance.linear((0.25, 0.75)))] - points[0]
-        taper = np.linspace(1, 0.1 if k else 0.5, len(points)) * np.exp(0.18 * chance.wave(len(points), 4))
-        taper *= chance.linear((0.35, 0.7)) if k else 1
+            points = sampler.curve(sampler.log((50, 180)), 0.05)
+            points += trunk[int(len(trunk) * sampler.linear((0.25, 0.75)))] - points[0]
+        taper = np.linspace(1, 0.1 if k else 0.5, len(points)) * np.exp(0.18 * sampler.wave(len(points), 4))
+        taper *= sampler.linear((0.35, 0.7)) if k else 1
         stroke(layer, points, radius * taper + 0.3, dark * taper, 1.0, 0.0)
     return blur(layer, 1.0)
 
 
-def fittings(chance: Chance, per_tile: float) -> np.ndarray:
+def fittings(sampler: Sampler, per_tile: float) -> np.ndarray:
     """Plates, holes, washers and screws."""
-    density = chance.blank()
-    for _ in range(chance.count(per_tile)):
-        layer, at, size, kind = chance.blank(), chance.point(), chance.log((5, 40)), chance.rng.integers(4)
-        angle = chance.linear((0, 180))
+    density = sampler.blank()
+    for _ in range(sampler.count(per_tile)):
+        layer, at, size, kind = sampler.blank(), sampler.point(), sampler.log((5, 40)), sampler.rng.integers(4)
+        angle = sampler.linear((0, 180))
         if kind == 0:
-            _box(layer, at, (3 * size, size * chance.linear((1, 4))), angle, chance.linear((-0.15, 0.3)))
+            _box(layer, at, (3 * size, size * sampler.linear((1, 4))), angle, sampler.linear((-0.15, 0.3)))
         elif kind == 1:
-            _disc(layer, at, size / 2, chance.linear((-0.35, 0.2)))
+            _disc(layer, at, size / 2, sampler.linear((-0.35, 0.2)))
         elif kind == 2:
-            _disc(layer, at, size / 3 + 3, chance.linear((-0.2, 0.25)), int(chance.linear((2, 6))))
+            _disc(layer, at, size / 3 + 3, sampler.linear((-0.2, 0.25)), int(sampler.linear((2, 6))))
         else:
-            _box(layer, at, (size / 2 + 8, size / 5 + 3), angle, chance.log((0.3, 0.8), (0.3, 2)))
+            _box(layer, at, (size / 2 + 8, size / 5 + 3), angle, sampler.log((0.3, 0.8), (0.3, 2)))
         density += layer
     return density
 
 
-def metal_hub(chance: Chance, at: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def metal_hub(sampler: Sampler, at: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """A machined part that hides whatever passes behind it: its density and its outline."""
-    density, outline, radius = chance.blank(), chance.blank(), chance.log((14, 70))
-    dark = chance.linear((0.7, 2.2))
+    density, outline, radius = sampler.blank(), sampler.blank(), sampler.log((14, 70))
+    dark = sampler.linear((0.7, 2.2))
     _disc(outline, at, radius, 1.0)
-    for share in (1.0, *np.sort(chance.rng.random(4))[::-1] * 0.9):
-        _disc(density, at, radius * share, dark * (1 if share == 1 else chance.linear((0.3, 1.1))))
+    for share in (1.0, *np.sort(sampler.rng.random(4))[::-1] * 0.9):
+        _disc(density, at, radius * share, dark * (1 if share == 1 else sampler.linear((0.3, 1.1))))
     for _ in range(3):
-        _box(density, at, (1.7 * radius, radius * chance.linear((0.08, 0.2))), chance.linear((0, 180)), dark)
+        _box(density, at, (1.7 * radius, radius * sampler.linear((0.08, 0.2))), sampler.linear((0, 180)), dark)
     return density, outline
 
 
-def lettering(chance: Chance) -> np.ndarray:
-    layer = np.zeros(chance.shape, np.uint8)
-    x, y = chance.point().astype(int).tolist()
-    scale = chance.log((0.35, 1.0))
-    for line in range(chance.rng.integers(1, 4)):
-        text = "".join(map(chr, chance.rng.integers(45, 123, chance.rng.integers(2, 10))))
+def lettering(sampler: Sampler) -> np.ndarray:
+    layer = np.zeros(sampler.shape, np.uint8)
+    x, y = sampler.point().astype(int).tolist()
+    scale = sampler.log((0.35, 1.0))
+    for line in range(sampler.rng.integers(1, 4)):
+        text = "".join(map(chr, sampler.rng.integers(45, 123, sampler.rng.integers(2, 10))))
         origin = (x - 30, y + int(32 * scale * line))
         cv2.putText(layer, text, origin, cv2.FONT_HERSHEY_SIMPLEX, scale, 255, 1, cv2.LINE_AA)
-    return layer * np.float32(chance.sign() * chance.linear((0.4, 1.2)) / 255)
+    return layer * np.float32(sampler.sign() * sampler.linear((0.4, 1.2)) / 255)
 
 
-def collimator(chance: Chance) -> np.ndarray:
+def collimator(sampler: Sampler) -> np.ndarray:
     """The shuttered part of the frame, in [0, 1]. On a bench it is a narrow border."""
-    (h, w), shut = chance.shape, chance.blank() + 1
-    if chance.of(0, 0.35):
-        radius, angle = chance.linear((0.6, 2)) * w, chance.linear((0, 6.3))
-        away = (radius - chance.linear((0.1, 0.45)) * w) * np.array([np.cos(angle), np.sin(angle)])
+    (h, w), shut = sampler.shape, sampler.blank() + 1
+    if sampler.of(0, 0.35):
+        radius, angle = sampler.linear((0.6, 2)) * w, sampler.linear((0, 6.3))
+        away = (radius - sampler.linear((0.1, 0.45)) * w) * np.array([np.cos(angle), np.sin(angle)])
         _disc(shut, np.array([w, h]) / 2 + away, radius, 0.0)
     else:
-        deep = chance.of(0.6)
+        deep = sampler.of(0.6)
         left, top, right, bottom = (
-            int(chance.linear((0, 0.025), (-0.3, 0.28 if deep else 0.06)) * w) for _ in range(4)
+            int(sampler.linear((0, 0.025), (-0.3, 0.28 if deep else 0.06)) * w) for _ in range(4)
         )
         cv2.rectangle(shut, (left, top), (w - right, h - bottom), 0.0, -1)
-    return blur(shut, chance.log((0.8, 2), (0.3, 3)))
+    return blur(shut, sampler.log((0.8, 2), (0.3, 3)))

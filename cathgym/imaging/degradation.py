@@ -2,7 +2,7 @@
 
 from pydantic import Field
 
-from cathgym.scenarios.settings import Settings
+from cathgym.storage.settings import Settings
 
 
 class Degradation(Settings):

@@ -1,10 +1,10 @@
-"""A guidewire in a catheter, as an imager sees it."""
+"""A guidewire in a catheter, as a renderer sees it."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
-from cathgym.imaging.chance import Chance
+from cathgym.imaging.sampler import Sampler
 from cathgym.imaging.strokes import stroke
 
 MIN_MASK_RADIUS_PX = 0.8  # a thinner mask would fall apart into dots
@@ -65,39 +65,39 @@ class Finish:
 
 
 def choose_finishes(
-    chance: Chance, xray: bool, radii_px: tuple[float, float], faintest: float
+    sampler: Sampler, xray: bool, radii_px: tuple[float, float], faintest: float
 ) -> tuple[Finish, Finish]:
     """Looks for the guidewire and the catheter; `faintest` is the least density that the noise allows."""
     wire_radius, radius = radii_px
-    wire = chance.log((0.22, 0.5), (0.025, 0.6)) if xray else chance.log((0.6, 1.3), (0.15, 1.8))
+    wire = sampler.log((0.22, 0.5), (0.025, 0.6)) if xray else sampler.log((0.6, 1.3), (0.15, 1.8))
     wire = max(wire, faintest / min(2 * wire_radius, 1.5))
-    sleeve = wire * chance.log((0.6, 1.3), (0.4, 3.5 if wire < 0.15 else 1.6))
+    sleeve = wire * sampler.log((0.6, 1.3), (0.4, 3.5 if wire < 0.15 else 1.6))
     if wire < 0.08:
-        sleeve *= chance.log((0.8, 2.2))
-    roundness = 1.0 if xray else chance.linear((0, 0.6))
-    uneven = chance.linear((0, 0.03), (0, 0.08 if xray else 0.4))
-    ripple = np.exp(uneven * chance.wave(128, chance.log((2, 12)))) if chance.wide else None
+        sleeve *= sampler.log((0.8, 2.2))
+    roundness = 1.0 if xray else sampler.linear((0, 0.6))
+    uneven = sampler.linear((0, 0.03), (0, 0.08 if xray else 0.4))
+    ripple = np.exp(uneven * sampler.wave(128, sampler.log((2, 12)))) if sampler.wide else None
     guidewire = Finish(
         wire_radius,
         wire,
         roundness,
-        tip_length=chance.log((40, 90), (4, 120)),
-        tip_gain=chance.log((1, 1.6), (0.8, 2.8 if xray else 4)) if chance.of(0.5, 0.4 if xray else 0.6) else 1.0,
-        taper_length=chance.linear((20, 50)),
-        taper=chance.linear((0.8, 0.8), (0.7, 1)),
+        tip_length=sampler.log((40, 90), (4, 120)),
+        tip_gain=sampler.log((1, 1.6), (0.8, 2.8 if xray else 4)) if sampler.of(0.5, 0.4 if xray else 0.6) else 1.0,
+        taper_length=sampler.linear((20, 50)),
+        taper=sampler.linear((0.8, 0.8), (0.7, 1)),
         ripple=ripple,
     )
     catheter = Finish(
         radius,
         min(sleeve, 2.0),
         roundness,
-        hollow=chance.linear((0.2, 0.5), (0.2, 0.8)) if radius > 2 and chance.of(0.4 * xray, 0.25) else 0.0,
-        tip_length=chance.log((6, 60)),
-        tip_gain=chance.log((0.7, 2.2)) if chance.of(0, 0.4) else 1.0,
-        taper_length=radius * chance.linear((1, 2), (1, 6)),
-        taper=chance.linear((0.8, 1), (0.4, 0.9)) if chance.of(0.5, 0.6) else 1.0,
-        marker_at=chance.linear((2, 5), (1, 15)),
-        marker_gain=chance.linear((0.5, 1.5), (0.5, 2.5)) if xray and chance.of(0.4, 0.15) else 0.0,
+        hollow=sampler.linear((0.2, 0.5), (0.2, 0.8)) if radius > 2 and sampler.of(0.4 * xray, 0.25) else 0.0,
+        tip_length=sampler.log((6, 60)),
+        tip_gain=sampler.log((0.7, 2.2)) if sampler.of(0, 0.4) else 1.0,
+        taper_length=radius * sampler.linear((1, 2), (1, 6)),
+        taper=sampler.linear((0.8, 1), (0.4, 0.9)) if sampler.of(0.5, 0.6) else 1.0,
+        marker_at=sampler.linear((2, 5), (1, 15)),
+        marker_gain=sampler.linear((0.5, 1.5), (0.5, 2.5)) if xray and sampler.of(0.4, 0.15) else 0.0,
         ripple=ripple,
     )
     return guidewire, catheter

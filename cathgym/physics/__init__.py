@@ -1,0 +1,1 @@
+"""Two engines for a guidewire in a catheter, behind one protocol."""

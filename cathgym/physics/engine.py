@@ -8,7 +8,6 @@ from cathgym.scenarios import Scenario
 
 DRIVE_FORCE_N = 3.0  # pushed harder than this, the drive slips
 MAX_PENETRATION_MM = 0.35  # of a device's surface into the wall; a move that needs more is not made
-ENGINES = ("pymunk", "rod")
 
 
 class Engine(Protocol):
@@ -34,15 +33,3 @@ class Engine(Protocol):
     def reset(self, scenario: Scenario, inserted_mm: np.ndarray, rotation_rad: np.ndarray) -> None: ...
 
     def step(self, advance_mm: np.ndarray, rotate_rad: np.ndarray) -> None: ...
-
-
-def make_engine(name: str) -> Engine:
-    if name == "pymunk":
-        from cathgym.physics.chain import ChainEngine
-
-        return ChainEngine()
-    if name == "rod":
-        from cathgym.physics.rod import RodEngine
-
-        return RodEngine()
-    raise ValueError(f"engine {name!r} is not one of {', '.join(ENGINES)}")

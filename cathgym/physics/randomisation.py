@@ -8,7 +8,7 @@ import numpy as np
 from pydantic import AfterValidator, Field
 
 from cathgym.scenarios import Device, Scenario
-from cathgym.scenarios.settings import Pair, Settings
+from cathgym.storage.settings import Pair, Settings
 
 
 def _ordered(bounds: tuple[float, float]) -> tuple[float, float]:

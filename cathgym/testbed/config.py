@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
-from cathgym.scenarios.settings import Settings, read_settings
+from cathgym.storage.settings import Settings, read_settings
 
 FORMAT_VERSION = 1
 

@@ -8,14 +8,14 @@ import gymnasium as gym
 import numpy as np
 
 from cathgym import RENDER_METADATA
-from cathgym.observation import POINT_SPACING_MM
-from cathgym.task import ARRIVAL_BONUS, SEEN_ARRIVAL_MM, STEP_COST
+from cathgym.envs.observation import POINT_SPACING_MM
+from cathgym.envs.task import ARRIVAL_BONUS, SEEN_ARRIVAL_MM, STEP_COST
+from cathgym.envs.wrapper import TrackedObservation
+from cathgym.storage.output import write_whole
 from cathgym.testbed.config import read_config
-from cathgym.testbed.hardware import CameraRobotEnv
-from cathgym.testbed.robots import Robot
-from cathgym.trackers.recording import Recorder
-from cathgym.trackers.stored import write_whole
-from cathgym.wrapper import TrackedObservation
+from cathgym.testbed.drivers.robot import Robot
+from cathgym.testbed.env import CameraRobotEnv
+from cathgym.trackers.io.recording import Recorder
 
 STILL_MM = 3.0  # a tip that stays this near one place has not moved
 REACH_MM = 40.0  # from where the tip was last seen, by whip or by blind travel

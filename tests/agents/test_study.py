@@ -7,8 +7,8 @@ import pytest
 from distributed import Client, LocalCluster
 
 from cathgym.agents.policies import BUNDLED
-from cathgym.agents.statistics import tracking_budget
-from cathgym.agents.study import run_study
+from cathgym.agents.study.run import run_study
+from cathgym.agents.study.statistics import tracking_budget
 
 PHANTOM = "CathTrack-Phantom-v0"
 

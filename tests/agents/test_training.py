@@ -7,11 +7,11 @@ from safetensors.torch import load_file
 from stable_baselines3 import PPO, SAC
 from torch.nn import ReLU
 
-from cathgym.agents import training
-from cathgym.agents.evaluation import evaluate, play_seeds, summarise, wilson
+from cathgym.agents.evaluation.episodes import evaluate, play_seeds, summarise, wilson
 from cathgym.agents.policies import load_policy
-from cathgym.agents.recipe import Run
-from cathgym.agents.vector import ShardedVecEnv
+from cathgym.agents.training import loop as training
+from cathgym.agents.training.config import Run
+from cathgym.agents.training.vec_env import ShardedVecEnv
 
 PHANTOM, ARCH = "CathTrack-Phantom-v0", "CathTrack-Arch-v0"
 

@@ -4,8 +4,8 @@ import cv2
 import numpy as np
 import pytest
 
-from cathgym.trackers.outputs import TipsTable
-from cathgym.trackers.sources import Source
+from cathgym.trackers.io.sources import Source
+from cathgym.trackers.io.writers import TipsTable
 
 
 def rows_of(path):

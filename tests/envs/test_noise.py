@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from cathgym.agents.fitting import Track, fit_noise
-from cathgym.noise import PAPER_ERRORS_MM, NoiseModel, NoisyTracker, load_noise
+from cathgym.agents.evaluation.noise_fit import Track, fit_noise
+from cathgym.envs.noise import PAPER_ERRORS_MM, NoiseModel, NoisyTracker, load_noise
 
 TRUE = np.array([[(50.0, 0), (48, 0), (46, 0)], [(10, 0), (8, 0), (6, 0)]])
 

@@ -9,13 +9,13 @@ import pytest
 
 from cathgym import Calibration
 from cathgym.agents.policies import load_policy
-from cathgym.agents.study import StudyManifest
-from cathgym.noise import load_noise
+from cathgym.agents.study.run import StudyManifest
+from cathgym.envs.noise import load_noise
 from cathgym.scenarios import load_scenario
 from cathgym.testbed.config import read_config
-from cathgym.testbed.findings import training_settings
-from cathgym.trackers.segmenters import load_segmenter
-from cathgym.trackers.sources import Source
+from cathgym.testbed.diagnostics import training_settings
+from cathgym.trackers.io.sources import Source
+from cathgym.trackers.segmentation.segmenters import load_segmenter
 
 HERE = Path(__file__).parent
 

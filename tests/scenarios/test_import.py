@@ -5,7 +5,7 @@ import cv2
 import numpy as np
 import pytest
 
-from cathgym.agents.evaluation import play_seeds
+from cathgym.agents.evaluation.episodes import play_seeds
 from cathgym.imaging.strokes import Lumen
 from cathgym.scenarios import load_scenario
 

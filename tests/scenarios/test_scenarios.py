@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from cathgym.scenarios import Branch, VesselTree, load_scenario, scenario_toml
-from cathgym.scenarios.arch import draw_arch
+from cathgym.scenarios.anatomies.arch import draw_arch
 
 PHANTOM = load_scenario("phantom")
 

@@ -12,8 +12,8 @@ import pytest
 
 from cathgym import Calibration
 from cathgym.testbed.config import RobotSettings, read_config
-from cathgym.testbed.emulator import GrblEmulator
-from cathgym.testbed.robots import make_robot
+from cathgym.testbed.drivers.factory import make_robot
+from cathgym.testbed.virtual.grbl import GrblEmulator
 
 
 def grbl(emulator, **settings):

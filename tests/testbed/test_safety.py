@@ -9,13 +9,13 @@ import gymnasium as gym
 import numpy as np
 import pytest
 
+from cathgym.agents.evaluation.testbed import run_trials
 from cathgym.agents.policies import load_policy
-from cathgym.agents.trials import run_trials
-from cathgym.testbed.findings import training_settings
-from cathgym.testbed.virtual import VirtualTestbed
-from cathgym.testbed.virtual_rig import true_calibration
-from cathgym.trackers.recording import RecordingManifest
-from cathgym.trackers.sources import Source
+from cathgym.testbed.diagnostics import training_settings
+from cathgym.testbed.virtual.client import VirtualTestbed
+from cathgym.testbed.virtual.server import true_calibration
+from cathgym.trackers.io.recording import RecordingManifest
+from cathgym.trackers.io.sources import Source
 
 CREEP, PERIOD_S = np.array([0.1, 0, 0.1, 0]), 1 / 7.5
 SLACK_S = 0.5  # the camera's latency, and a busy test machine; benchmarks/testbed.py holds the exact figures

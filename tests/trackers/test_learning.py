@@ -13,11 +13,11 @@ from cathgym.trackers.learning.datasets import open_dataset
 from cathgym.trackers.learning.networks import build_network, load_network, save_network
 from cathgym.trackers.learning.recipes import RECIPES, Optimiser, Recipe, softmax_dice_loss
 from cathgym.trackers.learning.training import Plan, train_segmenter
-from cathgym.trackers.manifest import SegmenterManifest
-from cathgym.trackers.samples import CATHETER, GUIDEWIRE, Data
+from cathgym.trackers.segmentation.manifest import SegmenterManifest
+from cathgym.trackers.types import CATHETER_LABEL, GUIDEWIRE_LABEL, Data
 
 PATH = curve((128, 255), -90, (190, 50))
-MASK = line(line(np.zeros((256, 256), np.uint8), PATH, GUIDEWIRE, 2, False), PATH[:120], CATHETER, 5, False)
+MASK = line(line(np.zeros((256, 256), np.uint8), PATH, GUIDEWIRE_LABEL, 2, False), PATH[:120], CATHETER_LABEL, 5, False)
 
 
 @pytest.fixture(scope="module")

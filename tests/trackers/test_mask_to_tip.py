@@ -5,7 +5,7 @@ from drawn import curve, line
 
 from cathgym.trackers import Tracker
 from cathgym.trackers.learning.outlines import points_of_mask
-from cathgym.trackers.samples import CATHETER, GUIDEWIRE
+from cathgym.trackers.types import CATHETER_LABEL, GUIDEWIRE_LABEL
 
 SHAPES = {
     "straight": [(120, 0)],
@@ -16,7 +16,7 @@ SHAPES = {
 }
 
 
-def mask_of(points, width=2, label=GUIDEWIRE):
+def mask_of(points, width=2, label=GUIDEWIRE_LABEL):
     return line(np.zeros((400, 400), np.uint8), points, label, width, smooth=False)
 
 
@@ -47,19 +47,19 @@ def test_bridges_gaps_and_ignores_specks_and_spurs():
 
 def test_flickering_classes_give_one_catheter_tip():
     points = curve((200, 399), -90, (300, 40))
-    mask = line(mask_of(points), points[:200], CATHETER, 5, smooth=False)
-    mask[300:306][mask[300:306] > 0] = GUIDEWIRE
-    mask[150:154][mask[150:154] > 0] = CATHETER
+    mask = line(mask_of(points), points[:200], CATHETER_LABEL, 5, smooth=False)
+    mask[300:306][mask[300:306] > 0] = GUIDEWIRE_LABEL
+    mask[150:154][mask[150:154] > 0] = CATHETER_LABEL
     found = points_of_mask(mask, "bottom")[:, 0]
     assert np.linalg.norm(found - points[[-1, 199]], axis=1).max() < 4
 
 
 def test_a_blob_falls_back_to_its_contour():
-    mask = cv2.ellipse(np.zeros((64, 64), np.uint8), (30, 58), (2, 3), 0, 0, 360, GUIDEWIRE, -1)
+    mask = cv2.ellipse(np.zeros((64, 64), np.uint8), (30, 58), (2, 3), 0, 0, 360, GUIDEWIRE_LABEL, -1)
     assert np.linalg.norm(points_of_mask(mask, (30, 61))[0, 0] - (30, 55)) < 3
 
 
-@pytest.mark.parametrize("value", [0, GUIDEWIRE])
+@pytest.mark.parametrize("value", [0, GUIDEWIRE_LABEL])
 def test_an_empty_or_full_mask_has_no_tip(value):
     assert np.isnan(points_of_mask(np.full((64, 64), value, np.uint8))).all()
 
@@ -70,7 +70,7 @@ class MaskReader:
     classes, marks_tips = 3, False
 
     def __call__(self, grey, white):
-        return np.stack([grey > 0, grey == CATHETER]).astype(np.float32)
+        return np.stack([grey > 0, grey == CATHETER_LABEL]).astype(np.float32)
 
 
 def test_the_paper_preset_takes_the_end_farthest_from_the_base():
@@ -83,6 +83,8 @@ def test_the_paper_preset_takes_the_end_farthest_from_the_base():
 
 def test_follows_real_masks_through_their_gaps(shared):
     masks = [cv2.imread(str(path), cv2.IMREAD_UNCHANGED) for path in sorted((shared / "real/mask_clip").iterdir())]
-    tips = np.array([points_of_mask(np.where(mask, GUIDEWIRE, 0).astype(np.uint8), "bottom")[0, 0] for mask in masks])
+    tips = np.array(
+        [points_of_mask(np.where(mask, GUIDEWIRE_LABEL, 0).astype(np.uint8), "bottom")[0, 0] for mask in masks]
+    )
     assert np.isfinite(tips[:, 0]).mean() > 0.9
     assert np.nanmedian(np.linalg.norm(np.diff(tips, axis=0), axis=1)) < 6

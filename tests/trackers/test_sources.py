@@ -9,10 +9,10 @@ import pytest
 from pydicom.dataset import Dataset, FileMetaDataset
 
 from cathgym.trackers import Tracker
-from cathgym.trackers.live_view import LiveView
-from cathgym.trackers.newest import NewestFrame
+from cathgym.trackers.io.camera import NewestFrame
+from cathgym.trackers.io.live_view import LiveView
+from cathgym.trackers.io.sources import Frame, Source
 from cathgym.trackers.pipeline import Pipeline
-from cathgym.trackers.sources import Frame, Source
 
 
 def write_dicom(path, frames, interpretation="MONOCHROME2", **tags):

@@ -4,8 +4,8 @@ from drawn import curve, line, scene
 from real_frames import score
 
 from cathgym.trackers import Tracker
-from cathgym.trackers.history import History, Sighting
-from cathgym.trackers.segmenters import load_segmenter, segment_in_tiles
+from cathgym.trackers.segmentation.segmenters import load_segmenter, segment_in_tiles
+from cathgym.trackers.temporal.history import History, Sighting
 
 PATH = curve((128, 255), -90, (190, 50))
 

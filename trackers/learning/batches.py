@@ -5,8 +5,8 @@ from collections.abc import Callable
 import cv2
 import numpy as np
 
-from cathgym.trackers.features import white_level
-from cathgym.trackers.samples import CATHETER, UNSPECIFIED, Sample
+from cathgym.trackers.segmentation.preprocess import white_level
+from cathgym.trackers.types import CATHETER_LABEL, UNSPECIFIED_LABEL, Sample
 
 Features = Callable[[np.ndarray, float], np.ndarray]
 TIP_SIGMA_PX = 1.5
@@ -17,8 +17,8 @@ def _layers(sample: Sample) -> np.ndarray:
     mask = sample.mask
     layers = np.zeros((*mask.shape, 5), np.float32)
     layers[..., 0] = mask > 0 if sample.coverage is None else sample.coverage / np.float32(255)
-    layers[..., 1] = mask == CATHETER
-    layers[..., 2] = (mask > 0) & (mask != UNSPECIFIED)
+    layers[..., 1] = mask == CATHETER_LABEL
+    layers[..., 2] = (mask > 0) & (mask != UNSPECIFIED_LABEL)
     for layer, (x, y) in enumerate(sample.tips_px[np.isfinite(sample.tips_px[:, 0])], 3):
         rows, columns = (slice(max(round(v) - 6, 0), max(round(v) + 7, 0)) for v in (y, x))
         ys, xs = np.arange(mask.shape[0])[rows, None], np.arange(mask.shape[1])[columns]

@@ -13,13 +13,13 @@ import numpy as np
 from natsort import natsorted
 from PIL import Image
 
+from cathgym.trackers.io.sources import IMAGE_SUFFIXES, list_images, read_images
 from cathgym.trackers.learning.outlines import points_of_mask, sample_from_lines
-from cathgym.trackers.pictures import check_frame, to_grey, viewings
-from cathgym.trackers.samples import CATHETER, GUIDEWIRE, UNSPECIFIED, Data, Sample
-from cathgym.trackers.sources import IMAGE_SUFFIXES, list_images, read_images
+from cathgym.trackers.segmentation.preprocess import check_frame, to_grey, viewings
+from cathgym.trackers.types import CATHETER_LABEL, GUIDEWIRE_LABEL, UNSPECIFIED_LABEL, Data, Sample
 
 IMAGE_FOLDERS, MASK_FOLDERS = ("images", "image", "img", "imgs"), ("masks", "mask", "labels")
-LABELS = {"guidewire": GUIDEWIRE, "wire": GUIDEWIRE, "catheter": CATHETER}
+LABELS = {"guidewire": GUIDEWIRE_LABEL, "wire": GUIDEWIRE_LABEL, "catheter": CATHETER_LABEL}
 HELD_OUT = 0.2
 SURVEYED = 100  # masks read to learn what their values mean
 
@@ -162,7 +162,7 @@ def _masked(root: Path, pairs: list[tuple[Path, Path]]) -> Dataset:
         if mask.shape != image.shape or (classes == 3 and mask.max() > 2):
             raise ValueError(f"{mask_path} differs from its image in size, or from the other masks in its values")
         if classes == 2:
-            mask = UNSPECIFIED * (mask > mask.max() / 2)
+            mask = UNSPECIFIED_LABEL * (mask > mask.max() / 2)
         mask = (np.array([0, 2, 1])[mask.astype(int)] if swapped else mask).astype(np.uint8)
         return Sample(image, mask, points_of_mask(mask)[:, 0])
 
@@ -178,7 +178,7 @@ def _guide3d(root: Path) -> list[Item]:
         image = _grey(path)
         # The format does not say which end is the tip: take the one farther from the frame's edge.
         inset = np.minimum(line[[0, -1]], image.shape[::-1] - line[[0, -1]]).min(axis=1)
-        return sample_from_lines(image, {UNSPECIFIED: line[::-1] if inset[0] > inset[1] else line})
+        return sample_from_lines(image, {UNSPECIFIED_LABEL: line[::-1] if inset[0] > inset[1] else line})
 
     try:
         return [

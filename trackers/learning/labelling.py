@@ -7,9 +7,9 @@ from typing import Any
 import cv2
 import numpy as np
 
-from cathgym.trackers.overlay import displayable
-from cathgym.trackers.pictures import check_frame, to_grey
-from cathgym.trackers.sources import Source
+from cathgym.trackers.io.overlay import displayable
+from cathgym.trackers.io.sources import Source
+from cathgym.trackers.segmentation.preprocess import check_frame, to_grey
 from cathgym.trackers.tracker import Tracker
 
 CANDIDATES = 2000  # a long video is thinned to about this many

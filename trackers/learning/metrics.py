@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from cathgym.trackers.entry import Entry
-from cathgym.trackers.features import white_level
 from cathgym.trackers.learning.outlines import points_of_mask
-from cathgym.trackers.samples import CATHETER, DEVICES, GUIDEWIRE, UNSPECIFIED, Sample
-from cathgym.trackers.segmenters import DEVICE, IS_CATHETER, segment_in_tiles
+from cathgym.trackers.segmentation.preprocess import white_level
+from cathgym.trackers.segmentation.segmenters import DEVICE, IS_CATHETER, segment_in_tiles
+from cathgym.trackers.tips.entry import Entry
 from cathgym.trackers.tracker import Tracker
+from cathgym.trackers.types import CATHETER_LABEL, DEVICES, GUIDEWIRE_LABEL, UNSPECIFIED_LABEL, Sample
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ def _overlaps(maps: np.ndarray, mask: np.ndarray, classes: int) -> list[tuple[in
     device, catheter = maps[DEVICE] > 0.5, maps[IS_CATHETER] > 0.5
     pairs = [(device, mask > 0)]
     if classes == 3:
-        pairs = [(device & ~catheter, mask == GUIDEWIRE), (device & catheter, mask == CATHETER)]
+        pairs = [(device & ~catheter, mask == GUIDEWIRE_LABEL), (device & catheter, mask == CATHETER_LABEL)]
     return [(int((seen & true).sum()), int(seen.sum()), int(true.sum())) for seen, true in pairs]
 
 
@@ -75,7 +75,7 @@ def score_tracker(tracker: Tracker, truths: Iterable[Truth], masks_every: int = 
         started = time.perf_counter()
         result = tracker.update(image)
         seconds += time.perf_counter() - started
-        classes = 2 if (mask == UNSPECIFIED).any() else tracker.segmenter.classes
+        classes = 2 if (mask == UNSPECIFIED_LABEL).any() else tracker.segmenter.classes
         if (frames - 1) % masks_every == 0 and mask.any():
             counts.append(_overlaps(segment_in_tiles(tracker.segmenter, image, white_level(image)), mask, classes))
         if classes == 2:

@@ -9,10 +9,10 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file, save
 from torch import nn
 
+from cathgym.storage.output import replacing
 from cathgym.trackers.learning.compact import CompactNet
 from cathgym.trackers.learning.paper_nets import SegFormer, UNet
-from cathgym.trackers.manifest import ONNX, WEIGHTS, SegmenterManifest
-from cathgym.trackers.stored import replacing
+from cathgym.trackers.segmentation.manifest import ONNX, WEIGHTS, SegmenterManifest
 
 
 def build_network(manifest: SegmenterManifest) -> nn.Module:

@@ -3,16 +3,16 @@
 import cv2
 import numpy as np
 
-from cathgym.trackers.pictures import Picture, Viewing
-from cathgym.trackers.ridges import values_at
-from cathgym.trackers.samples import CATHETER, GUIDEWIRE, UNSPECIFIED, Sample
-from cathgym.trackers.tips import Sight, find_tips
+from cathgym.trackers.segmentation.preprocess import Picture, Viewing
+from cathgym.trackers.tips.detect import Sight, find_tips
+from cathgym.trackers.tips.ridges import values_at
+from cathgym.trackers.types import CATHETER_LABEL, GUIDEWIRE_LABEL, UNSPECIFIED_LABEL, Sample
 
 
 def points_of_mask(mask: np.ndarray, entry: str | tuple[float, float] | None = None) -> np.ndarray:
     """T0, T1 and T2 of both devices in a mask of labels, (2, 3, 2), with NaN for one that is absent."""
-    maps = np.stack([mask > 0, mask == CATHETER]).astype(np.float32)
-    sight = Sight(entry, 5.0, None, 2 if (mask == UNSPECIFIED).any() else 3)
+    maps = np.stack([mask > 0, mask == CATHETER_LABEL]).astype(np.float32)
+    sight = Sight(entry, 5.0, None, 2 if (mask == UNSPECIFIED_LABEL).any() else 3)
     sighting = find_tips(maps, Picture(np.full(mask.shape, 255, np.uint8), Viewing()), sight)
     return np.where(sighting.confidence[:, None, None] > 0, sighting.points, np.nan)
 
@@ -35,7 +35,7 @@ def sample_from_lines(image: np.ndarray, lines: dict[int, np.ndarray]) -> Sample
     """`lines` maps a label to that device's centreline, drawn toward its tip."""
     mask, tips = np.zeros(image.shape, np.uint8), np.full((2, 2), np.nan)
     coverage = np.zeros(image.shape, np.uint8)
-    for label in (UNSPECIFIED, GUIDEWIRE, CATHETER):
+    for label in (UNSPECIFIED_LABEL, GUIDEWIRE_LABEL, CATHETER_LABEL):
         if label in lines:
             layer, line = np.zeros_like(coverage), lines[label]
             # OpenCV's smoothed lines come out about a pixel wider than asked.
@@ -43,7 +43,7 @@ def sample_from_lines(image: np.ndarray, lines: dict[int, np.ndarray]) -> Sample
             cv2.polylines(layer, [(line * 16).round().astype(np.int32)], False, 255, thickness, cv2.LINE_AA, 4)
             mask[layer > 127], coverage = label, np.maximum(coverage, layer)
             if ((line[-1] > 1) & (line[-1] < np.subtract(image.shape[::-1], 2))).all():
-                tips[int(label == CATHETER)] = line[-1]
+                tips[int(label == CATHETER_LABEL)] = line[-1]
     if np.hypot(*(tips[0] - tips[1])) < 2:
         tips[0] = np.nan
     return Sample(image, mask, tips, coverage)

@@ -11,13 +11,13 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from cathgym.trackers.features import contrast_features, paper_features
+from cathgym.storage.output import replacing
 from cathgym.trackers.learning.batches import make_batch
 from cathgym.trackers.learning.networks import build_network, choose_device, load_network, save_network
 from cathgym.trackers.learning.recipes import RECIPES, Optimiser, compact_loss, softmax_dice_loss
-from cathgym.trackers.manifest import SegmenterManifest, segmenter_folder
-from cathgym.trackers.samples import Data, Sample
-from cathgym.trackers.stored import replacing
+from cathgym.trackers.segmentation.manifest import SegmenterManifest, segmenter_folder
+from cathgym.trackers.segmentation.preprocess import contrast_features, paper_features
+from cathgym.trackers.types import Data, Sample
 
 CHECKPOINT = "checkpoint.pt"
 POOL = 2048  # samples held in memory

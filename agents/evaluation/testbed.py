@@ -1,0 +1,60 @@
+"""A policy's episodes on a testbed, real or virtual."""
+
+from collections.abc import Callable
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from cathgym.agents.evaluation.episodes import success_summary
+from cathgym.agents.policies import Policy
+from cathgym.testbed.virtual.client import VirtualTestbed
+
+
+def run_trials(
+    policy: Policy,
+    config: str,
+    seeds: range,
+    virtual: VirtualTestbed | None = None,
+    target: tuple[str, float] | None = None,
+    home: bool = False,
+    watch: Callable[[np.ndarray], None] | None = None,
+) -> dict[str, Any]:
+    """On a real rig a stop ends the run. On the virtual one an operator clears it and puts the devices back."""
+    outcomes, stops, latencies, periods, recordings = [], [], [], [], []
+    with gym.make(
+        "cathgym:CathTrack-Testbed-v0", config=config, disable_env_checker=True, **policy.env_settings
+    ) as env:
+        rig: Any = env.unwrapped
+        for seed in seeds:
+            options: dict[str, Any] = {"target": target} if target else {}
+            options |= (
+                {"target": virtual.place(seed), "clear_stop": True} if virtual else {"home": home and seed > seeds[0]}
+            )
+            observation, info = env.reset(seed=seed, options=options)
+            policy.start(env, seed)
+            times, done = [], bool(info["stop_reason"])
+            while not done:
+                observation, _, arrived, truncated, info = env.step(policy(observation, info))
+                done = arrived or truncated
+                latencies.append(rig.latency_s)
+                times.append(info["time_s"])
+                if watch:
+                    watch(env.get_wrapper_attr("overlay")())
+            periods += np.diff(times).tolist()
+            outcomes.append(virtual.ask("truth")["arrived"] if virtual else info["is_success"])
+            recordings.append(str(env.get_wrapper_attr("recording")))
+            if info["stop_reason"]:
+                stops.append({"seed": seed, "reason": info["stop_reason"]})
+                if not virtual:
+                    break
+    return success_summary(outcomes) | {
+        "judged_by": "truth" if virtual else "tracker",
+        "observation": "tracked",
+        "engine": "pymunk" if virtual else "testbed",
+        "imaging": "camera",
+        "stops": stops,
+        "latency_p95_ms": 1000 * float(np.percentile(latencies, 95)) if latencies else None,
+        "control_hz": 1 / float(np.mean(periods)) if periods else None,
+        "recordings": recordings,
+    }

@@ -1,0 +1,1 @@
+"""How tracker noise and image quality change success."""

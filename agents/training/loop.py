@@ -1,0 +1,150 @@
+"""One training run with Stable-Baselines3, from its first step or from its last checkpoint."""
+
+import csv
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from safetensors.torch import load_file, save
+from stable_baselines3 import PPO, SAC
+from stable_baselines3.common.callbacks import BaseCallback
+from stable_baselines3.common.logger import Logger, TensorBoardOutputFormat
+
+from cathgym.agents.policies import Interface, PolicyManifest, StoredPolicy, policy_folder
+from cathgym.agents.training.config import Run
+from cathgym.agents.training.vec_env import ShardedVecEnv
+from cathgym.storage.manifest import MANIFEST
+from cathgym.storage.output import replacing
+from cathgym.trackers.segmentation.manifest import WEIGHTS
+
+CHECKPOINT, PROGRESS = "checkpoint.pt", "progress.csv"
+CHECKPOINT_EVERY_S = 15.0
+HIDDEN = [128, 128]
+
+
+def _build(run: Run, env: ShardedVecEnv) -> PPO | SAC:
+    policy: dict[str, Any] = {"activation_fn": torch.nn.ReLU, "net_arch": HIDDEN}
+    shared: dict[str, Any] = {"gamma": 0.98, "seed": run.seed, "device": "cpu", "stats_window_size": 300}
+    if run.algorithm == "sac":
+        buffer = min(run.total_steps + 1000, 500_000)
+        return SAC(
+            "MlpPolicy",
+            env,
+            1e-3,
+            buffer,
+            1000,
+            gradient_steps=2,
+            ent_coef="auto_0.02",
+            policy_kwargs=policy,
+            **shared,
+        )
+    peak = 2e-4 if run.init else 1e-3
+    rollout = int(np.clip(run.total_steps // env.num_envs, 2, 128))
+    return PPO(
+        "MlpPolicy",
+        env,
+        lambda left: peak * max(left, 0.02),
+        rollout,
+        batch_size=max(rollout * env.num_envs // 8, 2),
+        n_epochs=5,
+        gae_lambda=0.9,
+        ent_coef=0.003,
+        policy_kwargs=policy | {"log_std_init": -0.4, "optimizer_kwargs": {"eps": 1e-5, "fused": True}},
+        **shared,
+    )
+
+
+class _Keeper(BaseCallback):
+    """Records the learning curve, and saves the policy with what a resumed run needs."""
+
+    def __init__(self, run: Run, out: Path, manifest: PolicyManifest, report: Callable[[int], None] | None) -> None:
+        super().__init__()
+        self._run, self._out, self._manifest, self._report = run, out, manifest, report
+        self.rows: list[list[float]] = []
+        self._saved_at = time.monotonic()
+
+    def _on_training_start(self) -> None:
+        self._started = time.monotonic() - (self.rows[-1][1] if self.rows else 0)
+
+    def _on_step(self) -> bool:
+        if self._report:
+            self._report(self.num_timesteps)
+        return True
+
+    def _on_rollout_start(self) -> None:
+        if self.model.num_timesteps - (self.rows[-1][0] if self.rows else 0) >= self._run.total_steps / 100:
+            self._record()
+        if time.monotonic() - self._saved_at > CHECKPOINT_EVERY_S:
+            self._save()
+
+    def _on_training_end(self) -> None:
+        self._record()
+        self._save()
+
+    def _record(self) -> None:
+        successes, episodes = self.model.ep_success_buffer, self.model.ep_info_buffer
+        if successes and episodes:
+            returns = float(np.mean([episode["r"] for episode in episodes]))
+            seconds = round(time.monotonic() - self._started, 1)
+            self.rows.append(
+                [self.model.num_timesteps, seconds, round(float(np.mean(successes)), 4), round(returns, 3)]
+            )
+
+    def _save(self) -> None:
+        model, out = self.model, self._out
+        state = {"run": self._run.model_dump(), "steps": model.num_timesteps, "rows": self.rows}
+        state |= {"parameters": model.get_parameters(), "log_ent_coef": getattr(model, "log_ent_coef", None)}
+        with replacing(out / CHECKPOINT) as draft:
+            torch.save(state, draft)
+        with replacing(out / WEIGHTS) as draft:
+            draft.write_bytes(save({name: t.contiguous() for name, t in model.policy.state_dict().items()}))
+        with replacing(out / PROGRESS) as draft, draft.open("w", newline="") as file:
+            csv.writer(file).writerows([["steps", "seconds", "success_rate", "mean_return"], *self.rows])
+        record = {**self._run.model_dump(), "steps_done": model.num_timesteps}
+        self._manifest.model_copy(update={"training": record}).write(out)
+        self._saved_at = time.monotonic()
+
+
+def train(run: Run, out: Path, workers: int = 1, report: Callable[[int], None] | None = None) -> None:
+    """Train into `out`. The same call resumes a stopped run, and leaves a finished one as it is."""
+    saved = torch.load(out / CHECKPOINT, weights_only=True) if (out / CHECKPOINT).is_file() else None
+    if saved is None and (out / MANIFEST).is_file():
+        record = PolicyManifest.read(out).training
+        if record.pop("steps_done", 0) >= run.total_steps and record == run.model_dump():
+            return
+    if saved and saved["run"] != run.model_dump():
+        raise ValueError(f"{out} holds a stopped run with other settings: repeat them, or choose another --out")
+    if not saved and out.exists() and any(path.name != "tensorboard" for path in out.iterdir()):
+        raise ValueError(f"{out} is not empty: choose another --out")
+    done = saved["steps"] if saved else 0
+    torch.set_num_threads(1)
+    # Evaluation uses seeds under 2**32.
+    seeds = [((run.seed + 1) << 32) + done % 2**31 + i for i in range(run.n_envs)]
+    start = StoredPolicy(policy_folder(run.init, run.env)) if run.init else None
+    settings = run.env_settings | (start.env_settings if start else {}) | run.settings
+    env = ShardedVecEnv(run.env, settings, seeds, workers)
+    try:
+        manifest = PolicyManifest(algorithm=run.algorithm, interface=Interface.of(env.example))
+        model = _build(run, env)
+        keeper = _Keeper(run, out, manifest, report)
+        if saved:
+            model.set_parameters(saved["parameters"])
+            model.num_timesteps, keeper.rows = done, saved["rows"]
+            if isinstance(model, SAC) and model.log_ent_coef is not None:
+                model.log_ent_coef.data.copy_(saved["log_ent_coef"])
+                model.learning_starts += done  # the replay buffer starts empty
+        elif start and run.init:
+            if start.manifest.algorithm != run.algorithm:
+                raise ValueError(f"{run.init} was trained with {start.manifest.algorithm}: pass that as --algo")
+            start.start(env.example, 0)
+            model.policy.load_state_dict(load_file(policy_folder(run.init, run.env) / WEIGHTS))
+        out.mkdir(parents=True, exist_ok=True)
+        model.set_logger(Logger(None, [TensorBoardOutputFormat(str(out / "tensorboard"))]))
+        model.learn(run.total_steps - done, keeper, reset_num_timesteps=False)
+        model.logger.close()
+    finally:
+        env.close()
+    (out / CHECKPOINT).unlink()

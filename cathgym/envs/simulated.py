@@ -1,0 +1,225 @@
+"""The simulated environment: a thin loop over an engine, a task and a scene."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import gymnasium as gym
+import numpy as np
+from gymnasium.spaces import Box
+
+from cathgym import RENDER_METADATA
+from cathgym.envs.noise import NoisyTracker, load_noise
+from cathgym.envs.observation import CONTROL_HZ, FULL_MOVE, POINT_SPACING_MM, ObservationBuilder
+from cathgym.envs.task import REWARD_TERMS, Task
+from cathgym.imaging.degradation import Degradation
+from cathgym.imaging.viewport import Viewport
+from cathgym.physics.centreline import tip_points
+from cathgym.physics.factory import make_engine
+from cathgym.physics.randomisation import TYPICAL, Drive, Randomisation
+from cathgym.scenarios import Scenario, load_scenario
+from cathgym.scenarios.anatomies.arch import Split, draw_arch
+from cathgym.scenarios.devices import MIN_INSERTION_MM
+from cathgym.storage.settings import check_choice, validated
+
+if TYPE_CHECKING:
+    from cathgym.envs.scene import Scene
+
+OBSERVATIONS = ("tracked", "true", "noisy", "frames")
+START_SPREAD_MM = 3.0
+IMAGINGS = {"fluoro": 1, "camera": 3}  # and their channels
+
+
+class SimulatedEnv(gym.Env[np.ndarray, np.ndarray]):
+    """Observes true points, noisy points or frames. `docs/environments.md` has the tables."""
+
+    metadata = RENDER_METADATA
+
+    def __init__(
+        self,
+        *,
+        scenario: str | Scenario = "phantom",
+        engine: str | None = None,
+        observation: str = "true",
+        imaging: str = "fluoro",
+        noise: str | dict[str, Any] | list[Any] | None = None,
+        roadmap: bool = False,
+        devices: int = 2,
+        degrade: dict[str, float] | None = None,
+        frame_size: int | list[int] | None = None,
+        mm_per_px: float | None = None,
+        point_spacing_mm: float = POINT_SPACING_MM,
+        randomise: bool | dict[str, Any] = False,
+        anatomies: Split = "train",
+        render_mode: str | None = None,
+    ) -> None:
+        check_choice("observation", observation, ("true", "noisy", "frames"))
+        check_choice("imaging", imaging, tuple(IMAGINGS))
+        check_choice("anatomies", anatomies, ("train", "test"))
+        if not 0 < point_spacing_mm <= 20:
+            raise ValueError(f"point_spacing_mm must be above 0 and at most 20, not {point_spacing_mm}")
+        if noise is not None and observation != "noisy":
+            raise ValueError("noise= applies only with observation='noisy'")
+        self._noise_models = load_noise("fitted" if noise is None else noise) if observation == "noisy" else []
+        self._degrade = validated(Degradation, degrade or {}, "degrade")
+        self._randomisation = TYPICAL if randomise is True else validated(Randomisation, randomise or {}, "randomise")
+        self._randomised = bool(randomise)
+        self._draw: Callable[[np.random.Generator], Scenario] | None = None
+        if scenario == "arch":
+            self._draw = partial(draw_arch, split=anatomies)
+            scenario = self._draw(np.random.default_rng(0))
+        self._nominal = self.scenario = scenario if isinstance(scenario, Scenario) else load_scenario(scenario)
+        self.engine_name = engine or ("pymunk" if self.scenario.is_flat else "rod")
+        if self.engine_name == "pymunk" and not self.scenario.is_flat:
+            raise ValueError("engine='pymunk' needs a flat scenario (z = 0): use engine='rod'")
+        self.engine = make_engine(self.engine_name)
+        self.imaging, self.render_mode, self.point_spacing_mm = imaging, render_mode, float(point_spacing_mm)
+        self._framing = frame_size, mm_per_px
+        self.viewport = Viewport(self.scenario, *self._framing)
+        self._frames = observation == "frames"
+        self._builder = ObservationBuilder(2 * devices, roadmap, devices)
+        self.roadmap, self.devices = roadmap, devices
+        self.layout = self._builder.layout
+        self.action_space = Box(-1, 1, (2 * devices,), np.float32)
+        image_space = Box(0, 255, (*self.viewport.shape, IMAGINGS[imaging]), np.uint8)
+        self.observation_space = image_space if self._frames else self._builder.space
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[np.ndarray, dict[str, Any]]:
+        super().reset(seed=seed)
+        # Separate streams keep one seed the same episode in every observation mode.
+        anatomy_seed, self._imaging_seed, mechanics_seed, noise_seed = self.np_random.integers(2**63, size=4)
+        rng = np.random.default_rng(anatomy_seed)
+        if self._draw:
+            self._nominal = self._draw(rng)
+            self.viewport = Viewport(self._nominal, *self._framing)
+        self.scenario = scenario = self._nominal
+        if self._randomised:
+            mechanics = np.random.default_rng(mechanics_seed)
+            self.scenario = self._randomisation.vary(scenario, mechanics)
+            self._drive = Drive(self._randomisation, mechanics)
+        starts = [min(d.start_mm + rng.uniform(-1, 1) * START_SPREAD_MM, d.length_mm) for d in scenario.devices]
+        if self.devices == 1:  # the catheter stays in the entry, as an introducer
+            starts[1] = MIN_INSERTION_MM
+        self.engine.reset(self.scenario, np.array(starts), rng.uniform(0, 2 * np.pi, 2))
+        self._scene: Scene | None = None
+        self._frame: np.ndarray | None = None
+        self._steps = 0
+        self.task = Task(scenario, scenario.draw_target(rng), self._locate())
+        if self._noise_models:
+            errors = np.random.default_rng(noise_seed)
+            self._noise = NoisyTracker(self._noise_models[errors.integers(len(self._noise_models))], errors)
+        info = self._info(False, (0.0, 0.0, 0.0, 0.0))
+        if self._frames:
+            calibration = self.viewport.calibration
+            self._geometry = {
+                "calibration": calibration.matrix,
+                "entry_px": self.viewport.entry_px,
+                "target_px": calibration.to_px(self.task.target_mm),
+                "route_mm": self.task.route_mm(),
+            }
+            return self._observe_frame(info)
+        entry_mm = self.viewport.calibration.to_mm(self.viewport.entry_px)
+        route_mm = self.task.route_mm() if self.roadmap else None
+        observation = self._builder.reset(*self._sense(info), entry_mm, self.task.target_mm, route_mm)
+        info["points_mm"] = self._builder.points_mm.copy()
+        return observation, info
+
+    def step(self, action: np.ndarray) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
+        action = np.asarray(action, float)
+        if action.shape != self.action_space.shape or not abs(action.sum()) < np.inf:
+            raise ValueError(f"an action is {2 * self.devices} finite numbers, not {action.tolist()}")
+        action = np.minimum(np.maximum(action, -1.0), 1.0)
+        move = FULL_MOVE * (action if self.devices == 2 else np.append(action, (0, 0)))
+        if self._randomised:
+            move = self._drive.transmit(move)
+        arrived, terms = self.move(move)
+        self._steps += 1
+        info = self._info(arrived, terms)
+        if self._frames:
+            observation, info = self._observe_frame(info)
+        else:
+            observation = self._builder.step(*self._sense(info), action, 1 / CONTROL_HZ)
+            info["points_mm"] = self._builder.points_mm.copy()
+        return observation, sum(terms), arrived, not arrived and self._steps >= self.scenario.max_steps, info
+
+    def move(self, move: np.ndarray) -> tuple[bool, tuple[float, ...]]:
+        """Move the devices by mm and rad, in the action's order. Returns arrival and the reward's terms."""
+        self.engine.step(move[::2].copy(), move[1::2].copy())
+        self._frame = None
+        return self.task.judge(self._locate(), self.engine.wall_force_n)
+
+    def render(self) -> np.ndarray | None:  # type: ignore[override]
+        if self.render_mode is None:
+            return None
+        from cathgym.trackers.io.overlay import draw_overlay
+
+        to_px = self.viewport.calibration.to_px
+        found = np.array([not self._sheathed, True])
+        return draw_overlay(self.frame(), to_px(self._points_mm), found, to_px(self.task.target_mm))
+
+    @property
+    def scene(self) -> "Scene":
+        if self._scene is None:
+            from cathgym.envs.scene import Scene  # state-only runs never load OpenCV
+
+            rng = np.random.default_rng(self._imaging_seed)
+            self._scene = Scene(self.scenario, self.viewport, self.imaging, rng, self._degrade)
+        return self._scene
+
+    def frame(self) -> np.ndarray:
+        """This step's image, rendered once."""
+        if self._frame is None:
+            self._frame = self.scene.expose(self.engine)
+        return self._frame
+
+    def _locate(self) -> np.ndarray:
+        engine, view = self.engine, self.scenario.view.rotation
+        self._points_mm, tip_mm = tip_points(
+            engine.nodes_mm, engine.arc_mm, engine.inserted_mm, view, self.point_spacing_mm
+        )
+        self._sheathed = bool(engine.inserted_mm[0] <= engine.inserted_mm[1])
+        return tip_mm
+
+    def _info(self, arrived: bool, terms: tuple[float, ...]) -> dict[str, Any]:
+        seen = self._points_mm.copy()
+        if self._sheathed:
+            seen[0] = seen[1]
+        info = {
+            "is_success": arrived,
+            "true_points_mm": self._points_mm.copy(),
+            "points_mm": seen,
+            "found": np.array((not self._sheathed, True)),
+            "sheathed": self._sheathed,
+            "target_mm": self.task.target_mm.copy(),
+            "wall_force_n": self.engine.wall_force_n,
+            "tip_force_n": self.engine.tip_force_n,
+        }
+        info.update(zip(REWARD_TERMS, terms, strict=True))
+        return info
+
+    def _sense(self, info: dict[str, Any]) -> tuple[np.ndarray, np.ndarray]:
+        """What a tracker would report, in place of one."""
+        points_mm = info["points_mm"]
+        if self._noise_models:
+            points_mm, info["found"] = self._noise(points_mm, info["found"])
+        if self.devices == 1:
+            points_mm[1], info["found"][1] = np.nan, False
+        return points_mm, info["found"]
+
+    def _observe_frame(self, info: dict[str, Any]) -> tuple[np.ndarray, dict[str, Any]]:
+        info.update({name: value.copy() for name, value in self._geometry.items()}, time_s=self._steps / CONTROL_HZ)
+        return self.frame().copy(), info
+
+
+def make_simulated(*, observation: str = "tracked", segmenter: str = "bundled", **settings: Any) -> gym.Env:
+    check_choice("observation", observation, OBSERVATIONS)
+    if observation != "tracked":
+        return SimulatedEnv(observation=observation, **settings)
+    from cathgym.envs.wrapper import TrackedObservation
+
+    return TrackedObservation(SimulatedEnv(observation="frames", **settings), segmenter=segmenter)
+
+
+make_simulated.metadata = RENDER_METADATA  # type: ignore[attr-defined]

@@ -1,0 +1,1 @@
+"""Versioned files, tables and safe output. Every package may import this one."""

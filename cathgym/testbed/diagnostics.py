@@ -1,0 +1,165 @@
+"""Measuring a testbed: its camera, its tracking and, if allowed to move, each axis."""
+
+import time
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from cathgym.envs.observation import FULL_MOVE
+from cathgym.physics.randomisation import TYPICAL
+from cathgym.storage.settings import Settings, read_settings
+from cathgym.testbed.env import CameraRobotEnv
+from cathgym.testbed.supervisor import Supervisor
+
+FORMAT_VERSION = 1
+AXES = ("guidewire advance", "guidewire rotation", "catheter advance", "catheter rotation")
+STROKE_MM, STEP_MM = 8.0, 1.0
+STROKE_RAD, STEP_RAD = 7.2, 0.3
+REST_STEPS = 4
+
+
+class Axis(Settings):
+    name: str
+    gain: float  # the tip's motion over the command; negative if reversed. One view cannot sign a rotation
+    backlash: float  # mm or rad
+
+
+class Findings(Settings):
+    format_version: int = FORMAT_VERSION
+    size_px: tuple[int, int]
+    fps: float
+    devices: int
+    found: tuple[float, float]  # the share of frames, for guidewire and catheter
+    jitter_mm: float
+    latency_s: float | None = None  # from a command to its image
+    axes: tuple[Axis, ...] = ()
+
+
+def training_settings(path: Path) -> dict[str, Any]:
+    """Environment settings with ranges around the measured values."""
+    findings = read_settings(path, Findings, FORMAT_VERSION)
+    if wrong := [axis for axis in findings.axes if not 0.25 <= axis.gain <= 4]:
+        raise ValueError(f"{path}: {wrong[0].name} has a gain of {wrong[0].gain}: correct robot.scales and check again")
+    ranges = TYPICAL.model_dump()
+    if findings.axes:
+        gains = [axis.gain for axis in findings.axes]
+        ranges["gain"] = (0.85 * min(gains), 1.15 * max(gains))
+        for name, axes in (("backlash_mm", findings.axes[::2]), ("backlash_rad", findings.axes[1::2])):
+            ranges[name] = (
+                0.0,
+                1.5 * max((axis.backlash for axis in axes), default=0.0) + ranges[name][1] / 4,
+            )
+    error = {"jitter_mm": findings.jitter_mm + 0.1, "point_jitter_mm": 0.1, "offset_mm": 0.5, "dropout": 0.03}
+    noise = [error | {"latency_s": share * (findings.latency_s or 0.1)} for share in np.linspace(0.6, 1.4, 3).tolist()]
+    return {"devices": findings.devices, "randomise": ranges, "noise": ["fitted", *noise]}
+
+
+def _through_backlash(commands: np.ndarray, backlash: float) -> np.ndarray:
+    position, out = commands[0], []
+    for command in commands:
+        position = min(max(position, command - backlash / 2), command + backlash / 2)
+        out.append(position)
+    return np.array(out)
+
+
+class _Session:
+    def __init__(self, env: Supervisor) -> None:
+        self.env = env
+        self.rig: CameraRobotEnv = env.unwrapped  # type: ignore[assignment]
+        # The target is never aimed for; any will do.
+        env.reset(seed=0)
+
+    def step(self, axis: int = 0, amount: float = 0.0) -> dict[str, Any]:
+        action = np.zeros(2 * self.rig.devices)
+        action[axis] = amount / FULL_MOVE[axis]
+        info = self.env.step(action)[4]
+        if info["stop_reason"]:
+            raise ValueError(f"the check stopped: {info['stop_reason']}")
+        return info
+
+    def sweep(self, axis: int, stroke: float, size: float) -> tuple[np.ndarray, np.ndarray]:
+        """Out and back, with a rest after each small move, so that latency cannot pass for backlash."""
+        self.env.reset(seed=0)
+        commanded, commands, points = 0.0, [], []
+        for way in (1, -1):
+            for _ in range(round(stroke / size)):
+                for amount in (way * size, 0, 0):
+                    info = self.step(axis, amount)
+                    commanded += info["applied_action"][axis] * FULL_MOVE[axis]
+                if info["found"][axis // 2 if axis % 2 == 0 else 0]:
+                    commands.append(commanded)
+                    points.append(info["points_mm"])
+        if len(commands) < stroke / size:
+            raise ValueError(
+                f"the tip was not found while checking the {AXES[axis]}: put the wire 20 mm out of the catheter"
+            )
+        return np.array(commands), np.array(points)
+
+    def advance(self, axis: int) -> Axis:
+        commands, points = self.sweep(axis, STROKE_MM, STEP_MM)
+        tips = points[:, axis // 2, 0]
+        # A bent tip travels along its shaft, not where it points.
+        outward = tips.mean(axis=0) - self.rig.calibration.to_mm(self.env.get_wrapper_attr("tracker").path_px[0])
+        way = np.linalg.svd(tips - tips.mean(axis=0))[2][0]
+        travel = tips @ way * np.sign(way @ outward)
+        fits = [(np.polyfit(_through_backlash(commands, b), travel, 1, full=True), b) for b in np.arange(0, 4, 0.05)]
+        (line, *_), backlash = min(fits, key=lambda fit: fit[0][1].sum())
+        return Axis(name=AXES[axis], gain=round(line[0], 3), backlash=round(backlash, 2))
+
+    def rotation(self, axis: int) -> Axis:
+        """The wire's tip swings from side to side once a turn."""
+        commands, points = self.sweep(axis, STROKE_RAD, STEP_RAD)
+        tips = points[:, 0, 0] - points[:, 0, 0].mean(axis=0)
+        swing = tips @ np.linalg.svd(tips)[2][0]
+        fits = []
+        for backlash in np.arange(0, 1, 0.02):
+            for gain in np.arange(0.4, 2.5, 0.02):
+                turned = gain * _through_backlash(commands, backlash)
+                basis = np.column_stack([np.ones_like(turned), np.cos(turned), np.sin(turned)])
+                fits.append((np.linalg.lstsq(basis, swing)[1].sum(), gain, backlash))
+        _, gain, backlash = min(fits)
+        return Axis(name=AXES[axis], gain=round(gain, 3) * (np.ptp(swing) > 1), backlash=round(backlash, 2))
+
+    def latency(self) -> float:
+        """How long after the middle of a steady move the tip is seen at its middle."""
+        delays = []
+        for way in (1, -1, 1, -1):
+            moments, tips, commands = [], [], []
+            for amount in [0] + [way * STROKE_MM / 4] * 4 + [0] * REST_STEPS:
+                sent = time.monotonic()
+                info = self.step(0, amount)
+                commands.append((sent + self.rig.period_s / 2, abs(info["applied_action"][0])))
+                moments.append(self.rig.frame_arrived)
+                tips.append(info["points_mm"][0, 0])
+            travel = np.maximum.accumulate(np.linalg.norm(np.subtract(tips, tips[0]), axis=1))
+            times, sizes = np.transpose(commands)
+            delays.append(np.interp(travel[-1] / 2, travel, moments) - np.average(times, weights=sizes))
+        return round(max(float(np.median(delays)), 0), 3)
+
+
+def check_testbed(env: Supervisor, move: bool) -> Findings:
+    session = _Session(env)
+    rig = session.rig
+    assert rig.camera is not None
+    tracked, seen = env.get_wrapper_attr("tracker"), []
+    for _ in range(15):  # through the tracker alone: a device that is not found is a finding, not a fault
+        now = time.monotonic()
+        if not (frame := rig.camera.after(now + 0.1, now + 2)):
+            raise ValueError("the check stopped: the camera sends no frames")
+        seen.append(tracked.update(frame[0]))
+    found = np.array([result.found for result in seen])
+    tips = rig.calibration.to_mm(np.array([result.points_px[0, 0] for result in seen]))[found[:, 0]]
+    findings = {
+        "size_px": rig.calibration.size_px,
+        "fps": round(1 / rig.camera.period_s, 1),
+        "devices": rig.devices,
+        "found": found.mean(axis=0).round(2).tolist(),
+        "jitter_mm": round(float(tips.std(axis=0).mean()), 3) if len(tips) else 0.0,
+    }
+    if move:
+        findings["axes"] = [
+            (session.rotation if axis % 2 else session.advance)(axis) for axis in range(2 * rig.devices)
+        ]
+        findings["latency_s"] = session.latency()
+    return Findings.model_validate(findings)

@@ -1,0 +1,1 @@
+"""A simulated camera and robot, reached through the real drivers."""

@@ -1,0 +1,1 @@
+"""Users' anatomy as scenarios."""

@@ -1,0 +1,1 @@
+"""Frames in; tables, overlays and recordings out."""

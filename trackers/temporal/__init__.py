@@ -1,0 +1,1 @@
+"""From the tips of single frames to a track."""

@@ -1,0 +1,1 @@
+"""From one frame's maps to the devices' tips."""
