@@ -8,6 +8,8 @@ from concurrent.futures import Executor, ProcessPoolExecutor, as_completed
 from contextlib import ExitStack
 from typing import Any, TypeVar
 
+from cathgym.errors import UserError
+
 T = TypeVar("T")
 
 
@@ -32,11 +34,11 @@ def _cluster(address: str, stack: ExitStack) -> Executor:
     try:
         from distributed import Client
     except ImportError:
-        raise ValueError("--scheduler needs an extra: run pip install '.[cluster]' in the clone") from None
+        raise UserError("--scheduler needs an extra: run pip install '.[cluster]' in the clone") from None
     try:
         client = stack.enter_context(Client(address, timeout=10, set_as_default=False))
     except OSError:
-        raise ValueError(f"no Dask scheduler answers at {address}") from None
+        raise UserError(f"no Dask scheduler answers at {address}") from None
     return client.get_executor(pure=False)
 
 

@@ -11,6 +11,7 @@ from safetensors.numpy import load_file
 
 from cathgym.agents.baselines import BASELINES
 from cathgym.envs import observation
+from cathgym.errors import UserError
 from cathgym.storage.manifest import Stored
 from cathgym.trackers.segmentation.manifest import WEIGHTS
 
@@ -41,7 +42,7 @@ class Interface(BaseModel):
     @classmethod
     def of(cls, env: gym.Env) -> "Interface":
         if env.observation_space.shape is None or len(env.observation_space.shape) != 1:
-            raise ValueError("a stored policy observes points, not frames: use observation tracked, true or noisy")
+            raise UserError("a stored policy observes points, not frames: use observation tracked, true or noisy")
         layout = env.get_wrapper_attr("layout")
         return cls(
             layout={name: (part.start, part.stop) for name, part in layout.items()},
@@ -86,13 +87,13 @@ class StoredPolicy:
             names = [name for i in range(0, 32, 2) if f"{(name := f'{body}.{i}')}.weight" in weights]
             self._layers = [(weights[f"{name}.weight"], weights[f"{name}.bias"]) for name in [*names, head]]
         except (SafetensorError, KeyError):
-            raise ValueError(f"{folder / WEIGHTS} is damaged or does not match its manifest") from None
+            raise UserError(f"{folder / WEIGHTS} is damaged or does not match its manifest") from None
 
     def start(self, env: gym.Env, seed: int) -> None:
         wanted, actual = self.manifest.interface.model_dump(), Interface.of(env).model_dump()
         for name in reversed(wanted):
             if wanted[name] != actual[name]:
-                raise ValueError(f"the policy was trained with {name} = {wanted[name]}, not {actual[name]}")
+                raise UserError(f"the policy was trained with {name} = {wanted[name]}, not {actual[name]}")
 
     def __call__(self, observation: np.ndarray, info: dict[str, Any] | None = None) -> np.ndarray:
         *hidden, (weight, bias) = self._layers
@@ -117,7 +118,7 @@ def load_policy(name: str | Path, env_id: str = "CathTrack-Phantom-v0") -> Polic
         return BASELINES[str(name)]()
     folder = policy_folder(name, env_id)
     if not folder.is_dir():
-        raise ValueError(f"policy {str(name)!r} is not a run folder or one of bundled, {', '.join(BASELINES)}")
+        raise UserError(f"policy {str(name)!r} is not a run folder or one of bundled, {', '.join(BASELINES)}")
     if (runs := seed_runs(str(folder))) != [str(folder)]:
-        raise ValueError(f"{folder} holds several training seeds: name one, such as {runs[0]}")
+        raise UserError(f"{folder} holds several training seeds: name one, such as {runs[0]}")
     return StoredPolicy(folder)

@@ -6,11 +6,13 @@ from typing import TYPE_CHECKING, Any
 
 from gymnasium import register
 
+from cathgym.errors import UserError
+
 if TYPE_CHECKING:
     from cathgym.calibration import Calibration
     from cathgym.envs.wrapper import TrackedObservation
 
-__all__ = ["Calibration", "TrackedObservation"]
+__all__ = ["Calibration", "TrackedObservation", "UserError"]
 __version__ = "0.1.0"
 
 _root = Path(__file__).resolve().parent.parent

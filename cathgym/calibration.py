@@ -10,6 +10,7 @@ import tomlkit
 from numpy.typing import ArrayLike
 from pydantic import PositiveInt
 
+from cathgym.errors import UserError
 from cathgym.storage.settings import Settings, read_settings
 
 FORMAT_VERSION = 1
@@ -70,14 +71,14 @@ class Calibration:
             return cls(cls.of(stored.matrix).matrix, stored.lens, stored.size_px, stored.residual_mm)
         matrix = np.array(value, float)
         if matrix.shape != (3, 3) or not np.isfinite(matrix).all() or not np.linalg.det(matrix):
-            raise ValueError("a calibration is an invertible 3x3 matrix that maps pixels to mm")
+            raise UserError("a calibration is an invertible 3x3 matrix that maps pixels to mm")
         return cls(matrix)
 
     @classmethod
     def scale(cls, mm_per_px: float, origin_mm: ArrayLike = (0.0, 0.0)) -> Self:
         """`origin_mm` is where the top-left pixel's centre lies."""
         if not 0 < mm_per_px < np.inf:
-            raise ValueError(f"mm_per_px must be a positive number, not {mm_per_px}")
+            raise UserError(f"mm_per_px must be a positive number, not {mm_per_px}")
         matrix = np.diag([mm_per_px, mm_per_px, 1.0])
         matrix[:2, 2] = origin_mm
         return cls(matrix)
@@ -89,7 +90,7 @@ class Calibration:
 
     def check_size(self, frame: np.ndarray) -> None:
         if self.size_px and frame.shape[1::-1] != self.size_px:
-            raise ValueError(
+            raise UserError(
                 f"the calibration was made at {self.size_px[0]}x{self.size_px[1]}, but the frames are "
                 f"{frame.shape[1]}x{frame.shape[0]}: calibrate again at this resolution"
             )

@@ -7,6 +7,7 @@ import numpy as np
 import tomlkit
 from pydantic import Field
 
+from cathgym.errors import UserError
 from cathgym.scenarios.anatomies.arch import aortic_arch
 from cathgym.scenarios.anatomies.phantom import flat_phantom
 from cathgym.scenarios.devices import DEFAULT_CATHETER, DEFAULT_GUIDEWIRE, Device
@@ -43,14 +44,14 @@ def load_scenario(source: str | Path) -> Scenario:
         return aortic_arch(int(arch[1] or 0))
     path = Path(source)
     if not path.is_file():
-        raise ValueError(f"scenario {str(source)!r} is not phantom, arch, arch-N or an existing file")
+        raise UserError(f"scenario {str(source)!r} is not phantom, arch, arch-N or an existing file")
     document = read_settings(path, _Document, FORMAT_VERSION)
     try:
         tree = VesselTree([Branch(b.name, np.array(b.rows_mm), b.parent) for b in document.branches])
         settings = {key: getattr(document, key) for key in ("guidewire", "catheter", "view", "friction", "max_steps")}
         return Scenario(document.name, tree, tuple(document.targets), **settings)
-    except ValueError as error:
-        raise ValueError(f"{path}: {error}") from None
+    except UserError as error:
+        raise UserError(f"{path}: {error}") from None
 
 
 def scenario_toml(scenario: Scenario) -> str:

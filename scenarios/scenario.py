@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 from pydantic import Field
 
+from cathgym.errors import UserError
 from cathgym.scenarios.devices import DEFAULT_CATHETER, DEFAULT_GUIDEWIRE, Device
 from cathgym.scenarios.tree import VesselTree
 from cathgym.storage.settings import Settings
@@ -47,26 +48,24 @@ class Scenario:
 
     def __post_init__(self) -> None:
         if not self.targets:
-            raise ValueError(f"scenario {self.name!r} has no targets")
+            raise UserError(f"scenario {self.name!r} has no targets")
         for target in self.targets:
             depth = self.tree.depth_mm[self.target_nodes(target)].max()
             if depth > self.guidewire.length_mm:
-                raise ValueError(
+                raise UserError(
                     f"the target in {target.branch!r} lies {depth:.0f} mm from the entry, out of reach of a "
                     f"{self.guidewire.length_mm:.0f} mm guidewire: lengthen it or move the target"
                 )
         if self.catheter.diameter_mm <= self.guidewire.diameter_mm:
-            raise ValueError("the catheter must be wider than the guidewire inside it")
+            raise UserError("the catheter must be wider than the guidewire inside it")
         trunk = self.tree.along_mm[self.tree.branch_of == 0][-1]
         for device in self.devices:
             if device.start_mm > min(device.length_mm, trunk):
-                raise ValueError(f"start_mm = {device.start_mm:g} is past the end of the device or the first branch")
+                raise UserError(f"start_mm = {device.start_mm:g} is past the end of the device or the first branch")
         for target in self.targets:
             route = self.tree.route(int(self.target_nodes(target)[-1]))
             if 2 * self.tree.nodes_mm[route, 3].min() <= self.guidewire.diameter_mm:
-                raise ValueError(
-                    f"the target in {target.branch!r} is out of reach: the guidewire is wider than the way"
-                )
+                raise UserError(f"the target in {target.branch!r} is out of reach: the guidewire is wider than the way")
 
     @property
     def devices(self) -> tuple[Device, Device]:
@@ -78,11 +77,11 @@ class Scenario:
 
     def target_nodes(self, target: Target) -> np.ndarray:
         if target.branch not in self.tree.spans:
-            raise ValueError(f"target branch {target.branch!r} is not one of {', '.join(self.tree.spans)}")
+            raise UserError(f"target branch {target.branch!r} is not one of {', '.join(self.tree.spans)}")
         span = self.tree.spans[target.branch]
         along = self.tree.along_mm[span]
         if not target.from_mm <= target.to_mm <= along[-1] + 0.5:
-            raise ValueError(
+            raise UserError(
                 f"the target from {target.from_mm:g} to {target.to_mm:g} mm does not lie along "
                 f"{target.branch!r}, which is {along[-1]:.1f} mm long"
             )
@@ -91,7 +90,7 @@ class Scenario:
 
     def node_at(self, branch: str, along_mm: float) -> int:
         if along_mm < 0:
-            raise ValueError(f"a target lies 0 mm or more along its branch, not {along_mm:g}")
+            raise UserError(f"a target lies 0 mm or more along its branch, not {along_mm:g}")
         return int(self.target_nodes(Target(branch=branch, from_mm=along_mm, to_mm=along_mm))[0])
 
     def draw_target(self, rng: np.random.Generator) -> int:

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from cathgym.errors import UserError
+
 NODE_SPACING_MM = 2.5
 MAX_LENGTH_MM = 50_000.0  # all branches together; a whole brain has about a fifth of it
 
@@ -28,11 +30,11 @@ class Branch:
     def __post_init__(self) -> None:
         rows = self.rows_mm
         if rows.ndim != 2 or rows.shape[1] != 4 or len(rows) < 2:
-            raise ValueError(f"branch {self.name!r} needs two or more rows of x, y, z and radius")
+            raise UserError(f"branch {self.name!r} needs two or more rows of x, y, z and radius")
         if not np.isfinite(rows).all() or rows[:, 3].min() <= 0:
-            raise ValueError(f"branch {self.name!r} needs finite points and positive radii")
+            raise UserError(f"branch {self.name!r} needs finite points and positive radii")
         if not np.ptp(rows[:, :3], axis=0).any():
-            raise ValueError(f"branch {self.name!r} has no length")
+            raise UserError(f"branch {self.name!r} has no length")
 
 
 class VesselTree:
@@ -43,7 +45,7 @@ class VesselTree:
         arcs = [arc_lengths(branch.rows_mm) for branch in branches]
         total = sum(arc[-1] for arc in arcs)
         if not 0 < total <= MAX_LENGTH_MM:
-            raise ValueError(f"the vessels total {total:.0f} mm; a tree has up to {MAX_LENGTH_MM:.0f} mm")
+            raise UserError(f"the vessels total {total:.0f} mm; a tree has up to {MAX_LENGTH_MM:.0f} mm")
         counts = [int(np.ceil(arc[-1] / NODE_SPACING_MM)) + 1 for arc in arcs]
         self.nodes_mm = np.empty((sum(counts), 4))  # x, y, z, radius
         self.along_mm = np.empty(sum(counts))  # from the start of the node's branch
@@ -57,22 +59,22 @@ class VesselTree:
             self.along_mm[span] = self.depth_mm[span] = np.linspace(0, arc[-1], count)
             self.nodes_mm[span] = rows_at(branch.rows_mm, arc, self.along_mm[span])
             if branch.name in self.spans:
-                raise ValueError(f"two branches are named {branch.name!r}")
+                raise UserError(f"two branches are named {branch.name!r}")
             if start:
                 self._attach(branch, span)
             elif branch.parent is not None:
-                raise ValueError(f"the first branch, {branch.name!r}, holds the entry and can have no parent")
+                raise UserError(f"the first branch, {branch.name!r}, holds the entry and can have no parent")
             self.spans[branch.name] = span
             start += count
 
     def _attach(self, branch: Branch, span: slice) -> None:
         if branch.parent not in self.spans:
-            raise ValueError(f"branch {branch.name!r} needs a parent listed before it, not {branch.parent!r}")
+            raise UserError(f"branch {branch.name!r} needs a parent listed before it, not {branch.parent!r}")
         parent = self.spans[branch.parent]
         gaps = np.linalg.norm(self.nodes_mm[parent, :3] - branch.rows_mm[0, :3], axis=1)
         joint = parent.start + int(gaps.argmin())
         if gaps.min() > np.hypot(self.nodes_mm[joint, 3], NODE_SPACING_MM / 2):
-            raise ValueError(
+            raise UserError(
                 f"the tree is disconnected: branch {branch.name!r} starts {gaps.min():.1f} mm from the "
                 f"centreline of {branch.parent!r}, outside it"
             )

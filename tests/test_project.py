@@ -24,7 +24,7 @@ def test_import_rules(folder):
     for path in (ROOT / folder).rglob("*.py"):
         for name in imports(path):
             if folder in ("trackers", "scenarios") and name.startswith(("cathgym", "gymnasium")):
-                assert name.startswith((f"cathgym.{folder}", "cathgym.storage")), (path, name)
+                assert name.startswith((f"cathgym.{folder}", "cathgym.storage", "cathgym.errors")), (path, name)
             if "cli" not in path.parts and path.name != "__main__.py":
                 assert not name.startswith("cathgym.cli"), (path, name)
                 assert folder == "agents" or not name.startswith("cathgym.agents"), (path, name)

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from cathgym.errors import UserError
 from cathgym.trackers.segmentation.preprocess import Picture, Viewing, check_frame, prepare_reference, viewings
 from cathgym.trackers.segmentation.segmenters import (
     DEVICE,
@@ -80,16 +81,16 @@ class Tracker:
         thresholds: PaperThresholds | None = None,
     ) -> None:
         if preset not in ("default", "paper"):
-            raise ValueError(f"preset {preset!r} is not one of default, paper")
+            raise UserError(f"preset {preset!r} is not one of default, paper")
         for name, value in (
             ("mm_per_px", mm_per_px),
             ("point_spacing_mm", point_spacing_mm),
             ("look_every", look_every),
         ):
             if value is not None and not 0 < value < np.inf:
-                raise ValueError(f"{name} must be a positive number, not {value}")
+                raise UserError(f"{name} must be a positive number, not {value}")
         if not 0 < min_confidence <= 1:
-            raise ValueError(f"min_confidence must be above 0 and at most 1, not {min_confidence}")
+            raise UserError(f"min_confidence must be above 0 and at most 1, not {min_confidence}")
         self.entry, self.mm_per_px = parse_entry(entry), mm_per_px
         self.segmenter = load_segmenter(segmenter)
         self._paper = (thresholds or PaperThresholds()) if preset == "paper" else None

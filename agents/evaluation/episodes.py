@@ -13,6 +13,7 @@ from cathgym.agents.parallel import run_tasks
 from cathgym.agents.policies import Policy, load_policy
 from cathgym.envs.observation import CONTROL_HZ
 from cathgym.envs.task import SEEN_ARRIVAL_MM
+from cathgym.errors import UserError
 
 SIMULATED = ("CathTrack-Phantom-v0", "CathTrack-Arch-v0")
 RUPTURE_N = 1.5
@@ -38,11 +39,11 @@ class Episode:
 
 def make_env(env_id: str, settings: dict[str, Any]) -> gym.Env:
     if env_id.removeprefix("cathgym:") not in SIMULATED:
-        raise ValueError(f"env {env_id!r} is not one of {', '.join(SIMULATED)}")
+        raise UserError(f"env {env_id!r} is not one of {', '.join(SIMULATED)}")
     try:
         return gym.make(env_id, disable_env_checker=True, **settings)
     except TypeError as error:
-        raise ValueError(f"bad environment setting: {str(error).split(' was raised from')[0]}") from None
+        raise UserError(f"bad environment setting: {str(error).split(' was raised from')[0]}") from None
 
 
 def evaluation_env(policy: Policy, env_id: str, settings: dict[str, Any]) -> gym.Env:
@@ -104,7 +105,7 @@ def play_seeds(policy_name: str, env_id: str, settings: dict[str, Any], seeds: I
 def seed_range(seed: int, episodes: int) -> range:
     """Training draws its seeds from 2**32 up, so these are unseen."""
     if episodes < 1 or not 0 <= seed <= 2**32 - episodes:
-        raise ValueError(f"give one or more episodes and a seed from 0 to 2**32, not {episodes} and {seed}")
+        raise UserError(f"give one or more episodes and a seed from 0 to 2**32, not {episodes} and {seed}")
     return range(seed, seed + episodes)
 
 

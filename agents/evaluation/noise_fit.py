@@ -9,6 +9,7 @@ import numpy as np
 from cathgym.agents.evaluation.episodes import evaluation_env, play
 from cathgym.agents.policies import load_policy
 from cathgym.envs.noise import NoiseModel
+from cathgym.errors import UserError
 from cathgym.storage.csv import read_table
 from cathgym.trackers.types import DEVICES
 
@@ -54,7 +55,7 @@ def labelled_tracks(tips: Path, labels: Path, mm_per_px: float) -> list[Track]:
     for mark in marks:
         frame, device = mark.number("frame"), mark.choice("device", DEVICES)
         if (frame, device) not in rows:
-            raise ValueError(f"{labels} labels frame {frame:g}, which {tips} does not have")
+            raise UserError(f"{labels} labels frame {frame:g}, which {tips} does not have")
         at, row = (place[frame], device), rows[frame, device]
         true[at][0], found[at] = (mark.number("x_px"), mark.number("y_px")), row.number("found")
         if found[at]:

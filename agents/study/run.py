@@ -13,6 +13,7 @@ from cathgym.agents.evaluation.episodes import Episode, chunks, evaluation_env, 
 from cathgym.agents.parallel import run_tasks
 from cathgym.agents.policies import load_policy, policy_folder, seed_runs
 from cathgym.agents.study.conditions import BY_NAME, SWEEPS
+from cathgym.errors import UserError
 from cathgym.storage.csv import as_text
 from cathgym.storage.manifest import MANIFEST, Stored
 from cathgym.storage.output import replacing, write_whole
@@ -55,7 +56,7 @@ def run_study(
 ) -> tuple[StudyManifest, Results]:
     """Writes `episodes.csv`. Each finished part is kept, so the same call resumes a stopped study."""
     if unknown := [name for name in only if name not in BY_NAME]:
-        raise ValueError(f"sweep {unknown[0]!r} is not one of {', '.join(BY_NAME)}")
+        raise UserError(f"sweep {unknown[0]!r} is not one of {', '.join(BY_NAME)}")
     wanted = {"true", *only, *(BY_NAME[name].baseline for name in only)} if only else set(BY_NAME)
     sweeps = [sweep for sweep in SWEEPS if sweep.name in wanted]
     settings = {"engine": "rod"} | settings
@@ -75,7 +76,7 @@ def run_study(
     )
     parts = chunks(seed_range(seed, episodes))
     if out.exists() and any(out.iterdir()) and not ((out / MANIFEST).is_file() and StudyManifest.read(out) == manifest):
-        raise ValueError(f"{out} holds other files or another study: choose another --out")
+        raise UserError(f"{out} holds other files or another study: choose another --out")
     (out / PARTS).mkdir(parents=True, exist_ok=True)
     manifest.write(out)
 

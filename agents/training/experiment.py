@@ -8,6 +8,7 @@ from typing import Any
 from cathgym.agents.evaluation.episodes import evaluate, make_env
 from cathgym.agents.parallel import cores, run_tasks
 from cathgym.agents.training.config import Run
+from cathgym.errors import UserError
 from cathgym.storage.output import write_whole
 
 EVALUATION_SEED = 1_000_000
@@ -34,7 +35,7 @@ def run_experiment(
 
     with make_env(run.env, run.env_settings) as env:  # refuse bad settings before any work
         if len(env.observation_space.shape or ()) != 1:
-            raise ValueError("a policy observes points, not frames: use --observation tracked, true or noisy")
+            raise UserError("a policy observes points, not frames: use --observation tracked, true or noisy")
     runs = [run.model_copy(update={"seed": run.seed + i}) for i in range(seeds)]
     folders = [out / f"seed-{each.seed}" for each in runs] if seeds > 1 else [out]
     workers = workers or cores()

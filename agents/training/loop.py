@@ -16,6 +16,7 @@ from stable_baselines3.common.logger import Logger, TensorBoardOutputFormat
 from cathgym.agents.policies import Interface, PolicyManifest, StoredPolicy, policy_folder
 from cathgym.agents.training.config import Run
 from cathgym.agents.training.vec_env import ShardedVecEnv
+from cathgym.errors import UserError
 from cathgym.storage.manifest import MANIFEST
 from cathgym.storage.output import replacing
 from cathgym.trackers.segmentation.manifest import WEIGHTS
@@ -116,9 +117,9 @@ def train(run: Run, out: Path, workers: int = 1, report: Callable[[int], None] |
         if record.pop("steps_done", 0) >= run.total_steps and record == run.model_dump():
             return
     if saved and saved["run"] != run.model_dump():
-        raise ValueError(f"{out} holds a stopped run with other settings: repeat them, or choose another --out")
+        raise UserError(f"{out} holds a stopped run with other settings: repeat them, or choose another --out")
     if not saved and out.exists() and any(path.name != "tensorboard" for path in out.iterdir()):
-        raise ValueError(f"{out} is not empty: choose another --out")
+        raise UserError(f"{out} is not empty: choose another --out")
     done = saved["steps"] if saved else 0
     torch.set_num_threads(1)
     # Evaluation uses seeds under 2**32.
@@ -138,7 +139,7 @@ def train(run: Run, out: Path, workers: int = 1, report: Callable[[int], None] |
                 model.learning_starts += done  # the replay buffer starts empty
         elif start and run.init:
             if start.manifest.algorithm != run.algorithm:
-                raise ValueError(f"{run.init} was trained with {start.manifest.algorithm}: pass that as --algo")
+                raise UserError(f"{run.init} was trained with {start.manifest.algorithm}: pass that as --algo")
             start.start(env.example, 0)
             model.policy.load_state_dict(load_file(policy_folder(run.init, run.env) / WEIGHTS))
         out.mkdir(parents=True, exist_ok=True)

@@ -6,6 +6,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from cathgym.cli import console as c
+from cathgym.errors import UserError
 
 noise = c.group("Fit the noise model to a tracker.")
 Policy = Annotated[str, Argument(help="A run folder, bundled, scripted, push or random.")]
@@ -170,7 +171,7 @@ def fit(
     c.refuse_existing(out)
     if tips or labels:
         if not (tips and labels and mm_per_px and mm_per_px > 0):
-            raise ValueError("fitting to footage needs --tips, --labels and a positive --mm-per-px")
+            raise UserError("fitting to footage needs --tips, --labels and a positive --mm-per-px")
         tracks = labelled_tracks(tips, labels, mm_per_px)
     else:
         variants = [

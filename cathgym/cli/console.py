@@ -10,6 +10,8 @@ from typing import Annotated, Any
 import typer
 from typer import Option
 
+from cathgym.errors import UserError
+
 PHANTOM = "CathTrack-Phantom-v0"
 
 EnvId = Annotated[str, Option("--env", help="CathTrack-Phantom-v0 or CathTrack-Arch-v0.")]
@@ -46,7 +48,7 @@ def env_settings(extra: list[str] | None, **given: Any) -> dict[str, Any]:
         try:
             settings[name] = json.loads(value)
         except ValueError:
-            raise ValueError(f"--set {item!r} is not NAME=JSON, such as devices=1") from None
+            raise UserError(f"--set {item!r} is not NAME=JSON, such as devices=1") from None
     return {"observation": "noisy"} | settings if "noise" in settings else settings
 
 
@@ -78,4 +80,4 @@ def progress(label: str) -> Iterator[Callable[[float, float | None], None]]:
 def refuse_existing(path: Path) -> None:
     """For files that users go on to edit."""
     if path.exists():
-        raise ValueError(f"{path} exists: remove it, or choose another --out")
+        raise UserError(f"{path} exists: remove it, or choose another --out")

@@ -6,6 +6,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from cathgym.cli import console as c
+from cathgym.errors import UserError
 
 app = c.group("Bring in your own anatomy, and look at scenarios.")
 
@@ -32,7 +33,7 @@ def import_(
     try:
         near = None if entry is None else np.array([*entry.split(","), 0][:3], float).reshape(3)
     except ValueError:
-        raise ValueError(f"--entry {entry!r} is not X,Y,Z") from None
+        raise UserError(f"--entry {entry!r} is not X,Y,Z") from None
     scenario, notes = propose_scenario(out.stem, read_curves(source, scale, mm_per_px), near)
     write_whole(out, scenario_toml(scenario))
     print("\n".join([*notes, f"wrote {out}"]))
@@ -50,7 +51,7 @@ def show(
 
     loaded, out = load_scenario(scenario), out or Path(f"{Path(scenario).stem}.png")
     if out.suffix.lower() not in (".png", ".pdf", ".svg"):
-        raise ValueError(f"{out} must end in .png, .pdf or .svg")
+        raise UserError(f"{out} must end in .png, .pdf or .svg")
     with replacing(out) as draft:
         draw_scenario(loaded, draft)
     print(f"wrote {out}: {len(loaded.tree.branches)} branches, {len(loaded.targets)} target stretches")

@@ -7,6 +7,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from cathgym.cli import console as c
+from cathgym.errors import UserError
 
 app = c.group("Train, score and label for a segmenter.")
 FINE_TUNING = {"steps": 2000, "learning_rate": 1e-3}
@@ -46,7 +47,7 @@ def train(
         for note in dataset.notes:
             c.say(f"note: {note}")
     if (classes or 2) > labelled:
-        raise ValueError(f"the labels in {data} do not tell catheter from guidewire: use --classes 2")
+        raise UserError(f"the labels in {data} do not tell catheter from guidewire: use --classes 2")
     fields = {"architecture": arch, "classes": classes or labelled, "base_channels": base_channels}
     if init:
         fields = SegmenterManifest.read(segmenter_folder(init)).model_dump()

@@ -10,6 +10,7 @@ from typing import Annotated, Any
 from typer import Argument, Exit, Option
 
 from cathgym.cli import console as c
+from cathgym.errors import UserError
 
 app = c.group("Run a policy on a camera and a robot.")
 SquareMm = Annotated[float, Option(min=1, max=200, help="The side of the board's squares, as printed.")]
@@ -25,7 +26,7 @@ def _testbed(
     from cathgym.testbed.virtual.client import VirtualTestbed
 
     if virtual == (config is not None):
-        raise ValueError("give either --config FILE or --virtual")
+        raise UserError("give either --config FILE or --virtual")
     previous = signal.signal(signal.SIGTERM, signal.default_int_handler)  # stop the robot as Ctrl-C does
     stack.callback(signal.signal, signal.SIGTERM, previous)
     if config:
@@ -134,7 +135,7 @@ def run(
 
     agent = load_policy(policy)
     if episodes > 1 and not (home or virtual):
-        raise ValueError("between episodes the robot must pull the devices back: allow that with --home")
+        raise UserError("between episodes the robot must pull the devices back: allow that with --home")
     with ExitStack() as stack:
         path, rig = _testbed(stack, config, virtual, out, agent.env_settings.get("devices", 2))
         live_view = stack.enter_context(closing(LiveView())) if view else None

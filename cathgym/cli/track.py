@@ -8,6 +8,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from cathgym.cli import console as c
+from cathgym.errors import UserError
 
 
 def track(
@@ -38,7 +39,7 @@ def track(
 
     named = [path.resolve() for path in (Path(source), reference, out, overlay) if path]
     if any(path and named.count(path.resolve()) > 1 for path in (out, overlay)):
-        raise ValueError("--out and --overlay must differ from each other and from the input files")
+        raise UserError("--out and --overlay must differ from each other and from the input files")
     if overlay:
         writers.check_movie_name(overlay)
     footage = Source(source, fps)

@@ -11,6 +11,7 @@ from numba import njit
 from pydantic import Field
 
 from cathgym.envs.observation import CONTROL_HZ
+from cathgym.errors import UserError
 from cathgym.storage.settings import Pair, Settings, read_settings, validated
 
 FORMAT_VERSION = 1
@@ -87,7 +88,7 @@ def load_noise(noise: str | dict[str, Any] | list[Any]) -> list[NoiseModel]:
         return [with_mean_error(mean, x, y)]
     path = FITTED if noise == "fitted" else Path(noise)
     if not path.is_file():
-        raise ValueError(f"noise {noise!r} is not fitted, a file, or a preset such as g2-segformer-2")
+        raise UserError(f"noise {noise!r} is not fitted, a file, or a preset such as g2-segformer-2")
     return read_settings(path, _NoiseFile, FORMAT_VERSION).models
 
 

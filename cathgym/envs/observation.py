@@ -4,6 +4,7 @@ import numpy as np
 from gymnasium.spaces import Box
 from numba import njit
 
+from cathgym.errors import UserError
 from cathgym.scenarios.tree import arc_lengths
 
 CONTROL_HZ = 7.5
@@ -102,9 +103,9 @@ class ObservationBuilder:
 
     def __init__(self, action_size: int, roadmap: bool = False, devices: int = 2) -> None:
         if devices not in (1, 2):
-            raise ValueError(f"devices must be 1 (a lone guidewire) or 2, not {devices!r}")
+            raise UserError(f"devices must be 1 (a lone guidewire) or 2, not {devices!r}")
         if not isinstance(roadmap, bool):
-            raise ValueError(f"roadmap must be true or false, not {roadmap!r}")
+            raise UserError(f"roadmap must be true or false, not {roadmap!r}")
         self.layout = layout(action_size, roadmap)
         self.space = Box(-LIMIT, LIMIT, (max(part.stop for part in self.layout.values()),), np.float32)
         self._action_size = action_size
@@ -122,7 +123,7 @@ class ObservationBuilder:
         if route_mm is not None:
             route_mm = np.asarray(route_mm, float)
             if route_mm.ndim != 2 or route_mm.shape[1] != 2 or len(route_mm) < 2 or not np.isfinite(route_mm).all():
-                raise ValueError("route_mm is two or more finite (x, y) points, from the entry to the target")
+                raise UserError("route_mm is two or more finite (x, y) points, from the entry to the target")
             route = np.column_stack([route_mm, arc_lengths(route_mm)])
         actions = np.zeros(ACTION_HISTORY * self._action_size)
         self._state = self.points_mm, np.zeros(2), actions, np.array(target_mm, float), route

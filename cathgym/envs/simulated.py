@@ -12,6 +12,7 @@ from cathgym import RENDER_METADATA
 from cathgym.envs.noise import NoisyTracker, load_noise
 from cathgym.envs.observation import CONTROL_HZ, FULL_MOVE, POINT_SPACING_MM, ObservationBuilder
 from cathgym.envs.task import REWARD_TERMS, Task
+from cathgym.errors import UserError
 from cathgym.imaging.degradation import Degradation
 from cathgym.imaging.viewport import Viewport
 from cathgym.physics.centreline import tip_points
@@ -57,9 +58,9 @@ class SimulatedEnv(gym.Env[np.ndarray, np.ndarray]):
         check_choice("imaging", imaging, tuple(IMAGINGS))
         check_choice("anatomies", anatomies, ("train", "test"))
         if not 0 < point_spacing_mm <= 20:
-            raise ValueError(f"point_spacing_mm must be above 0 and at most 20, not {point_spacing_mm}")
+            raise UserError(f"point_spacing_mm must be above 0 and at most 20, not {point_spacing_mm}")
         if noise is not None and observation != "noisy":
-            raise ValueError("noise= applies only with observation='noisy'")
+            raise UserError("noise= applies only with observation='noisy'")
         self._noise_models = load_noise("fitted" if noise is None else noise) if observation == "noisy" else []
         self._degrade = validated(Degradation, degrade or {}, "degrade")
         self._randomisation = TYPICAL if randomise is True else validated(Randomisation, randomise or {}, "randomise")
@@ -71,7 +72,7 @@ class SimulatedEnv(gym.Env[np.ndarray, np.ndarray]):
         self._nominal = self.scenario = scenario if isinstance(scenario, Scenario) else load_scenario(scenario)
         self.engine_name = engine or ("pymunk" if self.scenario.is_flat else "rod")
         if self.engine_name == "pymunk" and not self.scenario.is_flat:
-            raise ValueError("engine='pymunk' needs a flat scenario (z = 0): use engine='rod'")
+            raise UserError("engine='pymunk' needs a flat scenario (z = 0): use engine='rod'")
         self.engine = make_engine(self.engine_name)
         self.imaging, self.render_mode, self.point_spacing_mm = imaging, render_mode, float(point_spacing_mm)
         self._framing = frame_size, mm_per_px
@@ -129,7 +130,7 @@ class SimulatedEnv(gym.Env[np.ndarray, np.ndarray]):
     def step(self, action: np.ndarray) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
         action = np.asarray(action, float)
         if action.shape != self.action_space.shape or not abs(action.sum()) < np.inf:
-            raise ValueError(f"an action is {2 * self.devices} finite numbers, not {action.tolist()}")
+            raise UserError(f"an action is {2 * self.devices} finite numbers, not {action.tolist()}")
         action = np.minimum(np.maximum(action, -1.0), 1.0)
         move = FULL_MOVE * (action if self.devices == 2 else np.append(action, (0, 0)))
         if self._randomised:

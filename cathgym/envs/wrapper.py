@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 
 from cathgym.calibration import Calibration
 from cathgym.envs.observation import CONTROL_HZ, POINT_SPACING_MM, ObservationBuilder
+from cathgym.errors import UserError
 from cathgym.trackers.io.overlay import draw_overlay
 from cathgym.trackers.segmentation.preprocess import check_frame
 from cathgym.trackers.tips.entry import SIDES
@@ -56,14 +57,14 @@ class TrackedObservation(gym.Wrapper, gym.utils.RecordConstructorArgs):
         if isinstance(space, spaces.Dict):
             images = [name for name, part in space.items() if _is_image(part)]
             if key not in images and (key is not None or len(images) != 1):
-                raise ValueError(f"key={key!r} must name the image to track; the observation's images are {images}")
+                raise UserError(f"key={key!r} must name the image to track; the observation's images are {images}")
             key = key or images[0]
         elif not _is_image(space):
-            raise ValueError(f"TrackedObservation needs an image observation, not {space}")
+            raise UserError(f"TrackedObservation needs an image observation, not {space}")
         if mm_per_px is not None and calibration is not None:
-            raise ValueError("give mm_per_px or calibration, not both")
+            raise UserError("give mm_per_px or calibration, not both")
         if target_px is not None and (np.shape(target_px) != (2,) or not np.isfinite(target_px).all()):
-            raise ValueError(f"target_px is a pixel (x, y), not {target_px!r}")
+            raise UserError(f"target_px is a pixel (x, y), not {target_px!r}")
         self._calibration = None if calibration is None else Calibration.of(calibration)
         if mm_per_px is not None:
             self._calibration = Calibration.scale(mm_per_px)
@@ -85,7 +86,7 @@ class TrackedObservation(gym.Wrapper, gym.utils.RecordConstructorArgs):
 
         def from_info(name: str, argument: str) -> Any:
             if name not in info:
-                raise ValueError(f"TrackedObservation needs {argument}{name!r} in the environment's info at reset")
+                raise UserError(f"TrackedObservation needs {argument}{name!r} in the environment's info at reset")
             return info[name]
 
         self.calibration = self._calibration or Calibration.of(from_info("calibration", "mm_per_px=, calibration= or "))

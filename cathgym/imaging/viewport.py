@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from cathgym.calibration import Calibration
+from cathgym.errors import UserError
 from cathgym.scenarios import Scenario
 
 DEFAULT_SIZE_PX, DEFAULT_MM_PER_PX = 512, 0.4
@@ -20,24 +21,24 @@ class Viewport:
         left, top, right, bottom = scenario.box_mm
         needed_mm = np.array([bottom - top, right - left])
         if mm_per_px is not None and not (isinstance(mm_per_px, int | float) and 0 < mm_per_px <= 2):
-            raise ValueError(f"mm_per_px must be above 0 and at most 2, not {mm_per_px!r}")
+            raise UserError(f"mm_per_px must be above 0 and at most 2, not {mm_per_px!r}")
         if frame_size is None:
             mm_per_px = mm_per_px or DEFAULT_MM_PER_PX
             size = np.maximum(np.ceil(needed_mm / mm_per_px / 16) * 16, DEFAULT_SIZE_PX)
         else:
             size = np.asarray(frame_size)
             if size.dtype.kind != "i" or size.shape not in ((), (2,)) or size.min() < 64:
-                raise ValueError(f"frame_size must be a whole number or [height, width], from 64, not {frame_size!r}")
+                raise UserError(f"frame_size must be a whole number or [height, width], from 64, not {frame_size!r}")
             size = np.broadcast_to(size, 2)
             fitted = float((needed_mm / size).max())
             mm_per_px = mm_per_px or math.ceil(fitted * 100) / 100
             if mm_per_px < fitted:
-                raise ValueError(
+                raise UserError(
                     f"frame_size={frame_size} at mm_per_px={mm_per_px} does not hold the scenario's "
                     f"{needed_mm[1]:.0f} x {needed_mm[0]:.0f} mm: leave one of them out"
                 )
         if size.max() > MAX_SIZE_PX:
-            raise ValueError(f"a frame of {size.max():.0f} px is past the limit of {MAX_SIZE_PX}: raise mm_per_px")
+            raise UserError(f"a frame of {size.max():.0f} px is past the limit of {MAX_SIZE_PX}: raise mm_per_px")
         self.shape = (int(size[0]), int(size[1]))
         self.mm_per_px: float = mm_per_px
         self._origin_mm = np.array([left + right, top + bottom]) / 2 - (size[::-1] - 1) / 2 * mm_per_px

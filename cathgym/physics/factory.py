@@ -1,5 +1,6 @@
 """Engines by name. Each loads on use, since the rod needs no pymunk or OpenCV."""
 
+from cathgym.errors import UserError
 from cathgym.physics.engine import Engine
 
 ENGINES = ("pymunk", "rod")
@@ -14,4 +15,4 @@ def make_engine(name: str) -> Engine:
         from cathgym.physics.rod.engine import RodEngine
 
         return RodEngine()
-    raise ValueError(f"engine {name!r} is not one of {', '.join(ENGINES)}")
+    raise UserError(f"engine {name!r} is not one of {', '.join(ENGINES)}")

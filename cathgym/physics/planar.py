@@ -14,6 +14,7 @@ import pymunk
 from pymunk import batch
 from skimage.measure import find_contours
 
+from cathgym.errors import UserError
 from cathgym.imaging.strokes import Lumen
 from cathgym.physics.arrays import device_table, wall_table
 from cathgym.physics.engine import DRIVE_FORCE_N, MAX_PENETRATION_MM
@@ -76,7 +77,7 @@ class PlanarEngine:
 
     def reset(self, scenario: Scenario, inserted_mm: np.ndarray, rotation_rad: np.ndarray) -> None:
         if not scenario.is_flat:
-            raise ValueError(f"scenario {scenario.name!r} is not flat (z = 0): use engine='rod'")
+            raise UserError(f"scenario {scenario.name!r} is not flat (z = 0): use engine='rod'")
         tree = scenario.tree
         self._devices, self._walls = device_table(scenario), wall_table(tree)
         self._entry, self._direction = tree.entry_mm[:2], tree.entry_direction[:2]

@@ -7,13 +7,14 @@ from typing import Annotated, TypeVar
 import numpy as np
 from pydantic import AfterValidator, Field
 
+from cathgym.errors import UserError
 from cathgym.scenarios import Device, Scenario
 from cathgym.storage.settings import Pair, Settings
 
 
 def _ordered(bounds: tuple[float, float]) -> tuple[float, float]:
     if bounds[0] > bounds[1]:
-        raise ValueError("the low end comes first")
+        raise UserError("the low end comes first")
     return bounds
 
 

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from cathgym.errors import UserError
 from cathgym.storage.settings import read_text
 
 HEADER_WITHIN = 20  # lines
@@ -21,18 +22,18 @@ class Row:
     def number(self, column: str) -> float:
         text = self.cells.get(column, "").strip()
         if re.fullmatch(r"[+-]?[1-9]\d{0,2},\d{3}", text):
-            raise ValueError(f"{self.where}: {column} = {text!r} could be thousands or decimals: write it with a point")
+            raise UserError(f"{self.where}: {column} = {text!r} could be thousands or decimals: write it with a point")
         try:
             if math.isfinite(value := float(text.replace(",", "."))):
                 return value
         except ValueError:
             pass
-        raise ValueError(f"{self.where}: {column} = {text!r} is not a number")
+        raise UserError(f"{self.where}: {column} = {text!r} is not a number")
 
     def choice(self, column: str, choices: Sequence[str]) -> int:
         text = self.cells.get(column, "").strip().lower()
         if text not in choices:
-            raise ValueError(f"{self.where}: {column} = {text!r} is not one of {', '.join(choices)}")
+            raise UserError(f"{self.where}: {column} = {text!r} is not one of {', '.join(choices)}")
         return choices.index(text)
 
 
@@ -47,22 +48,22 @@ def read_table(path: Path, columns: Sequence[str]) -> list[Row]:
                 if set(columns) <= set(names):
                     return _rows(path, reader, names, columns)
     except csv.Error as error:
-        raise ValueError(f"{path} is not a readable table: {error}") from None
-    raise ValueError(f"{path} needs a header row with the columns {', '.join(columns)}")
+        raise UserError(f"{path} is not a readable table: {error}") from None
+    raise UserError(f"{path} needs a header row with the columns {', '.join(columns)}")
 
 
 def _rows(path: Path, reader: "csv._reader", names: list[str], columns: Sequence[str]) -> list[Row]:  # type: ignore[name-defined]
     if twice := [column for column in columns if names.count(column) > 1]:
-        raise ValueError(f"{path} has two columns named {twice[0]}")
+        raise UserError(f"{path} has two columns named {twice[0]}")
     rows = []
     for cells in reader:
         where = f"{path}, line {reader.line_num}"
         if any(cell.strip() for cell in cells[len(names) :]):
-            raise ValueError(f"{where} has more cells than the header: is a comma inside a number?")
+            raise UserError(f"{where} has more cells than the header: is a comma inside a number?")
         if any(cell.strip() for cell in cells):
             rows.append(Row(dict(zip(names, cells, strict=False)), where))
     if not rows:
-        raise ValueError(f"{path} has no rows under its header")
+        raise UserError(f"{path} has no rows under its header")
     return rows
 
 

@@ -6,6 +6,7 @@ from typing import Self
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
+from cathgym.errors import UserError
 from cathgym.storage.output import write_whole
 
 MANIFEST = "manifest.json"
@@ -26,17 +27,17 @@ class Stored(BaseModel):
     def read(cls, folder: Path) -> Self:
         kind, path = cls.model_fields["kind"].default, folder / MANIFEST
         if not path.is_file():
-            raise ValueError(f"{folder} is not a {kind} folder: it has no {MANIFEST}")
+            raise UserError(f"{folder} is not a {kind} folder: it has no {MANIFEST}")
         try:
             fields = json.loads(path.read_bytes())
             version = fields["format_version"]
             if version <= cls.model_fields["format_version"].default:
                 return cls.model_validate(fields)
         except ValidationError as error:
-            raise ValueError(f"{path} does not describe a {kind}: {first_problem(error)}") from None
+            raise UserError(f"{path} does not describe a {kind}: {first_problem(error)}") from None
         except (ValueError, KeyError, TypeError) as error:
-            raise ValueError(f"{path} is damaged: {error!r}") from None
-        raise ValueError(f"{path} has format version {version}, from a newer CathTrack: upgrade to open it")
+            raise UserError(f"{path} is damaged: {error!r}") from None
+        raise UserError(f"{path} has format version {version}, from a newer CathTrack: upgrade to open it")
 
     def write(self, folder: Path) -> None:
         write_whole(folder / MANIFEST, self.model_dump_json(indent=2) + "\n")

@@ -4,6 +4,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from cathgym.errors import UserError
+
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
@@ -27,7 +29,7 @@ def growing(path: Path) -> Iterator[Path]:
     """A name to write to bit by bit. An earlier file stays until the block succeeds, with the new part beside it."""
     path.parent.mkdir(parents=True, exist_ok=True)
     if path.is_dir():
-        raise ValueError(f"{path} is a folder: give a file's name")
+        raise UserError(f"{path} is a folder: give a file's name")
     draft = path.with_name(f"{path.stem}.partial{path.suffix}") if path.is_file() else path
     yield draft
     if draft != path and draft.exists():

@@ -6,6 +6,8 @@ from typing import Annotated, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError
 
+from cathgym.errors import UserError
+
 MAX_FILE_MB = 50
 
 
@@ -25,7 +27,7 @@ Pair = Annotated[
 
 def check_choice(name: str, value: object, choices: tuple[str, ...]) -> None:
     if value not in choices:
-        raise ValueError(f"{name}={value!r} is not one of {', '.join(choices)}")
+        raise UserError(f"{name}={value!r} is not one of {', '.join(choices)}")
 
 
 def validated(kind: type[S], fields: object, source: object) -> S:
@@ -38,27 +40,27 @@ def validated(kind: type[S], fields: object, source: object) -> S:
         name = ".".join(map(str, problem["loc"]))
         if problem["type"] in ("extra_forbidden", "missing"):
             verdict = "is missing" if problem["type"] == "missing" else "is not a setting: check its spelling"
-            raise ValueError(f"{source}: {name} {verdict}") from None
-        raise ValueError(f"{source}: {name} = {problem['input']!r:.50}: {problem['msg']}") from None
+            raise UserError(f"{source}: {name} {verdict}") from None
+        raise UserError(f"{source}: {name} = {problem['input']!r:.50}: {problem['msg']}") from None
 
 
 def read_text(path: Path) -> str:
     if not path.is_file():
-        raise ValueError(f"{path} is not an existing file")
+        raise UserError(f"{path} is not an existing file")
     if path.stat().st_size > MAX_FILE_MB * 1e6:
-        raise ValueError(f"{path} is past the limit of {MAX_FILE_MB} MB")
+        raise UserError(f"{path} is past the limit of {MAX_FILE_MB} MB")
     try:
         return path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError:
-        raise ValueError(f"{path} is not UTF-8 text: save it as UTF-8") from None
+        raise UserError(f"{path} is not UTF-8 text: save it as UTF-8") from None
 
 
 def read_settings(path: Path, kind: type[S], version: int) -> S:
     try:
         fields = tomllib.loads(read_text(path))
     except tomllib.TOMLDecodeError as error:
-        raise ValueError(f"{path} is not valid TOML: {error}") from None
+        raise UserError(f"{path} is not valid TOML: {error}") from None
     found = fields.get("format_version")
     if isinstance(found, int) and found > version:
-        raise ValueError(f"{path} has format version {found}, from a newer CathTrack: upgrade to open it")
+        raise UserError(f"{path} has format version {found}, from a newer CathTrack: upgrade to open it")
     return validated(kind, fields, path)

@@ -8,6 +8,7 @@ import numpy as np
 from scipy.optimize import least_squares
 
 from cathgym.calibration import Calibration, Lens, project
+from cathgym.errors import UserError
 from cathgym.scenarios import Scenario
 from cathgym.trackers.io.overlay import COLOURS, TARGET, displayable
 
@@ -45,7 +46,7 @@ def _homography(source: np.ndarray, goal: np.ndarray) -> np.ndarray:
     spreads = np.linalg.svd(source - source.mean(axis=0), compute_uv=False)
     matrix = cv2.findHomography(source, goal)[0] if spreads[1] > 0.05 * spreads[0] else None
     if matrix is None:
-        raise ValueError("the points lie on one line: spread them over the phantom")
+        raise UserError("the points lie on one line: spread them over the phantom")
     return matrix
 
 
@@ -59,7 +60,7 @@ def _board_plane(image: np.ndarray, board: Board) -> tuple[np.ndarray, Lens, flo
     corners, ids, _, _ = cv2.aruco.CharucoDetector(charuco).detectBoard(displayable(image))
     if ids is None or len(ids) < MIN_CORNERS:
         seen = 0 if ids is None else len(ids)
-        raise ValueError(
+        raise UserError(
             f"{seen} corners of the board were found, and {MIN_CORNERS} are needed: check focus, glare and --squares"
         )
     pixels, mm = (
@@ -93,14 +94,14 @@ def calibrate(
     A picture of the board, lying where the vessels do, gives scale, tilt and lens; landmarks then only place it.
     """
     if len(points_px) < 2 or not np.ptp(points_px, axis=0).any() or not np.ptp(points_mm, axis=0).any():
-        raise ValueError("a calibration needs two or more different points")
+        raise UserError("a calibration needs two or more different points")
     size = (frame.shape[1], frame.shape[0])
     if ((points_px < -0.5) | (points_px > size)).any():
-        raise ValueError(f"a point lies outside the {size[0]}x{size[1]} frame: are the px and mm columns swapped?")
+        raise UserError(f"a point lies outside the {size[0]}x{size[1]} frame: are the px and mm columns swapped?")
     lens, board_residual = None, 0.0
     if board_image is not None:
         if board_image.shape[:2] != frame.shape[:2]:
-            raise ValueError("the board's picture must come from the same camera at the same resolution")
+            raise UserError("the board's picture must come from the same camera at the same resolution")
         plane, lens, board_residual = _board_plane(board_image, board or Board())
         matrix = _similarity(project(plane, lens.undistort(points_px)), points_mm, rigid=True) @ plane
     else:
@@ -109,7 +110,7 @@ def calibrate(
         )
     residual = float(np.hypot(board_residual, _rms(Calibration(matrix, lens).to_mm(points_px) - points_mm)))
     if not residual <= WORST_RESIDUAL_MM:
-        raise ValueError(
+        raise UserError(
             f"the points fit to only {residual:.1f} mm: check their order, and the size of the board's squares"
         )
     return Calibration(matrix, lens, size, round(residual, 4))

@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
+from cathgym.errors import UserError
 from cathgym.storage.settings import Settings, read_settings
 
 FORMAT_VERSION = 1
@@ -61,13 +62,11 @@ def read_config(path: str | Path) -> TestbedConfig:
     config, folder = read_settings(Path(path), TestbedConfig, FORMAT_VERSION), Path(path).parent
     robot, size = config.robot, 2 * config.robot.devices
     if len(set(robot.axes[:size])) < size or len(robot.scales) < size or 0 in robot.scales[:size]:
-        raise ValueError(
-            f"{path}: robot.axes and robot.scales each need {size} entries: different letters, and no zero"
-        )
+        raise UserError(f"{path}: robot.axes and robot.scales each need {size} entries: different letters, and no zero")
     if robot.driver != "dry-run" and not robot.port:
-        raise ValueError(f"{path}: robot.port is missing, such as /dev/ttyUSB0 or COM3")
+        raise UserError(f"{path}: robot.port is missing, such as /dev/ttyUSB0 or COM3")
     if robot.driver == "cathsim" and robot.devices != 1:
-        raise ValueError(f"{path}: CathSim's robot drives one device: set robot.devices = 1")
+        raise UserError(f"{path}: CathSim's robot drives one device: set robot.devices = 1")
     located = {name: str(folder / getattr(config, name)) for name in ("calibration", "recordings")}
     located |= {
         name: str(file) for name in ("scenario", "segmenter") if (file := folder / getattr(config, name)).exists()

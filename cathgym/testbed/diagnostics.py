@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from cathgym.envs.observation import FULL_MOVE
+from cathgym.errors import UserError
 from cathgym.physics.randomisation import TYPICAL
 from cathgym.storage.settings import Settings, read_settings
 from cathgym.testbed.env import CameraRobotEnv
@@ -40,7 +41,7 @@ def training_settings(path: Path) -> dict[str, Any]:
     """Environment settings with ranges around the measured values."""
     findings = read_settings(path, Findings, FORMAT_VERSION)
     if wrong := [axis for axis in findings.axes if not 0.25 <= axis.gain <= 4]:
-        raise ValueError(f"{path}: {wrong[0].name} has a gain of {wrong[0].gain}: correct robot.scales and check again")
+        raise UserError(f"{path}: {wrong[0].name} has a gain of {wrong[0].gain}: correct robot.scales and check again")
     ranges = TYPICAL.model_dump()
     if findings.axes:
         gains = [axis.gain for axis in findings.axes]
@@ -75,7 +76,7 @@ class _Session:
         action[axis] = amount / FULL_MOVE[axis]
         info = self.env.step(action)[4]
         if info["stop_reason"]:
-            raise ValueError(f"the check stopped: {info['stop_reason']}")
+            raise UserError(f"the check stopped: {info['stop_reason']}")
         return info
 
     def sweep(self, axis: int, stroke: float, size: float) -> tuple[np.ndarray, np.ndarray]:
@@ -91,7 +92,7 @@ class _Session:
                     commands.append(commanded)
                     points.append(info["points_mm"])
         if len(commands) < stroke / size:
-            raise ValueError(
+            raise UserError(
                 f"the tip was not found while checking the {AXES[axis]}: put the wire 20 mm out of the catheter"
             )
         return np.array(commands), np.array(points)
@@ -146,7 +147,7 @@ def check_testbed(env: Supervisor, move: bool) -> Findings:
     for _ in range(15):  # through the tracker alone: a device that is not found is a finding, not a fault
         now = time.monotonic()
         if not (frame := rig.camera.after(now + 0.1, now + 2)):
-            raise ValueError("the check stopped: the camera sends no frames")
+            raise UserError("the check stopped: the camera sends no frames")
         seen.append(tracked.update(frame[0]))
     found = np.array([result.found for result in seen])
     tips = rig.calibration.to_mm(np.array([result.points_px[0, 0] for result in seen]))[found[:, 0]]

@@ -11,6 +11,7 @@ from cathgym import RENDER_METADATA
 from cathgym.calibration import Calibration
 from cathgym.envs.observation import CONTROL_HZ, FULL_MOVE, POINT_SPACING_MM
 from cathgym.envs.task import Task
+from cathgym.errors import UserError
 from cathgym.imaging.viewport import entry_in_view
 from cathgym.scenarios import load_scenario
 from cathgym.scenarios.devices import MIN_INSERTION_MM
@@ -45,7 +46,7 @@ class CameraRobotEnv(gym.Env[np.ndarray, np.ndarray]):
         self.scenario, self.calibration = load_scenario(config.scenario), Calibration.of(config.calibration)
         self._source = Source(str(config.camera.source), config.camera.fps, self.calibration.size_px)
         if not self._source.live:
-            raise ValueError(f"camera.source {config.camera.source!r} is a file: use CathTrack-Video-v0 for recordings")
+            raise UserError(f"camera.source {config.camera.source!r} is a file: use CathTrack-Video-v0 for recordings")
         self._robot = robot or make_robot(config.robot, self.limits.silent_s)
         width, height = self.calibration.size_px or (0, 0)
         self.observation_space = Box(0, 255, (height, width, 3), np.uint8)
@@ -68,7 +69,7 @@ class CameraRobotEnv(gym.Env[np.ndarray, np.ndarray]):
         super().reset(seed=seed)
         options = options or {}
         if unknown := set(options) - {"home", "clear_stop", "target"}:
-            raise ValueError(f"reset option {unknown.pop()!r} is not one of home, clear_stop, target")
+            raise UserError(f"reset option {unknown.pop()!r} is not one of home, clear_stop, target")
         if options.get("clear_stop") and self.stop_reason:
             self.close()  # what failed may need opening anew
             self.stop_reason = ""
@@ -135,7 +136,7 @@ class CameraRobotEnv(gym.Env[np.ndarray, np.ndarray]):
         """One control period. Returns the action that the robot took."""
         applied, now = np.zeros(2 * self.devices), time.monotonic()
         if self.camera is None:
-            raise ValueError("the testbed is not open: call reset first")
+            raise UserError("the testbed is not open: call reset first")
         if action.shape != applied.shape or not np.isfinite(action).all():
             self.stop(f"the action is not {len(applied)} finite numbers")
         if self.stop_reason:

@@ -11,6 +11,7 @@ from cathgym import RENDER_METADATA
 from cathgym.envs.observation import POINT_SPACING_MM
 from cathgym.envs.task import ARRIVAL_BONUS, SEEN_ARRIVAL_MM, STEP_COST
 from cathgym.envs.wrapper import TrackedObservation
+from cathgym.errors import UserError
 from cathgym.storage.output import write_whole
 from cathgym.testbed.config import read_config
 from cathgym.testbed.drivers.robot import Robot
@@ -132,7 +133,7 @@ def make_testbed(
     """`robot` is a driver of the user's own, in place of the file's."""
     rig = CameraRobotEnv(read_config(config), robot, roadmap, point_spacing_mm, render_mode)
     if devices not in (None, rig.devices):
-        raise ValueError(
+        raise UserError(
             f"the policy drives {devices} device(s), the robot {rig.devices}: train with --set devices={rig.devices}"
         )
     return Supervisor(TrackedObservation(rig, calibration=rig.calibration, segmenter=rig.config.segmenter))

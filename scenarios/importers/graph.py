@@ -6,6 +6,7 @@ import numpy as np
 from scipy.sparse import coo_array, csgraph
 from scipy.spatial import KDTree
 
+from cathgym.errors import UserError
 from cathgym.scenarios.tree import MAX_LENGTH_MM, Branch, arc_lengths, rows_at
 
 SPACING_MM = 1.0
@@ -19,7 +20,7 @@ class CurveGraph:
     def __init__(self, curves: list[Branch]) -> None:
         arcs = [arc_lengths(curve.rows_mm) for curve in curves]
         if (total := sum(arc[-1] for arc in arcs)) > REPEATS * MAX_LENGTH_MM:
-            raise ValueError(f"the curves total {total:.0f} mm; a tree has up to {MAX_LENGTH_MM:.0f} mm")
+            raise UserError(f"the curves total {total:.0f} mm; a tree has up to {MAX_LENGTH_MM:.0f} mm")
         order = np.argsort([-arc[-1] for arc in arcs], kind="stable")
         pieces = [
             rows_at(curves[i].rows_mm, arcs[i], np.linspace(0, arcs[i][-1], int(arcs[i][-1] / SPACING_MM) + 2))
@@ -54,7 +55,7 @@ class CurveGraph:
         if count > 1:
             main = part == np.bincount(part).argmax()
             gaps = KDTree(points[main]).query(points[~main])[0]
-            raise ValueError(
+            raise UserError(
                 f"the tree is disconnected: {self.names[curve_of[~main][gaps.argmin()]]!r} lies {gaps.min():.1f} mm "
                 f"from the rest, which is in {count} pieces; extend or remove it"
             )

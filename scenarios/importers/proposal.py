@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from cathgym.errors import UserError
 from cathgym.scenarios.devices import DEFAULT_CATHETER, DEFAULT_GUIDEWIRE, MIN_INSERTION_MM, Device
 from cathgym.scenarios.importers.graph import CurveGraph, is_unnamed
 from cathgym.scenarios.scenario import Scenario, Target
@@ -19,7 +20,7 @@ def propose_scenario(name: str, curves: list[Branch], entry_mm: np.ndarray | Non
     rows = np.vstack([curve.rows_mm for curve in curves])
     size, widest = np.ptp(rows[:, :3], axis=0).max(), rows[:, 3].max()
     if not (20 <= size <= 2500 and 0.5 <= widest <= 50):
-        raise ValueError(
+        raise UserError(
             f"the vessels span {size:.3g} with radii up to {widest:.3g}, which is implausible in mm: "
             "give --scale, such as 1000 for metres, 10 for cm or 0.001 for microns"
         )
@@ -69,7 +70,7 @@ def _targets(tree: VesselTree) -> tuple[tuple[Target, ...], list[int]]:
     named = [offer for offer in sides if not is_unnamed(offer[0].branch)]
     chosen = named or sorted(sides if len(sides) > 2 else offers, key=lambda o: -narrowest[o[1]])[:MAX_TARGETS]
     if not chosen:
-        raise ValueError(f"no branch is long enough for a target and {2 * NARROWEST_MM:g} mm wide all the way to it")
+        raise UserError(f"no branch is long enough for a target and {2 * NARROWEST_MM:g} mm wide all the way to it")
     return tuple(target for target, _ in chosen), [end for _, end in chosen]
 
 

@@ -8,6 +8,8 @@ from PIL import Image
 from scipy import ndimage
 from skimage.morphology import skeletonize
 
+from cathgym.errors import UserError
+
 MAX_SIDE_PX = 8192
 WORKING_SIDE_PX = 1200
 THINNEST_MM = 0.8  # a stroke of smaller radius is an outline, not a channel
@@ -15,20 +17,20 @@ THINNEST_MM = 0.8  # a stroke of smaller radius is an outline, not a channel
 
 def read_silhouette(path: Path, mm_per_px: float | None) -> list[tuple[str, np.ndarray]]:
     if mm_per_px is None or not 0 < mm_per_px < np.inf:
-        raise ValueError(f"{path} is an image, which has no scale: give a positive --mm-per-px")
+        raise UserError(f"{path} is an image, which has no scale: give a positive --mm-per-px")
     try:
         with Image.open(path) as image:
             if max(image.size) > MAX_SIDE_PX:
-                raise ValueError(f"{path} is past the limit of {MAX_SIDE_PX} px a side")
+                raise UserError(f"{path} is past the limit of {MAX_SIDE_PX} px a side")
             alpha = np.array(image.getchannel("A"), np.float32) if "A" in image.getbands() else np.zeros(1)
             grey = alpha if np.ptp(alpha) else np.array(image.convert("F"))
     except (OSError, Image.DecompressionBombError):
-        raise ValueError(f"{path} is not a readable image") from None
+        raise UserError(f"{path} is not a readable image") from None
     drawn = grey > (grey.min() + grey.max()) / 2
     if np.concatenate([drawn[0], drawn[-1], drawn[:, 0], drawn[:, -1]]).mean() > 0.5:
         drawn = ~drawn  # the border shows the background
     if not drawn.any():
-        raise ValueError(f"{path} shows no vessels")
+        raise UserError(f"{path} shows no vessels")
     stroke_px = ndimage.distance_transform_edt(drawn).max()
     if stroke_px * mm_per_px < THINNEST_MM or stroke_px < 3:
         drawn = _enclosed(drawn, path)
@@ -55,7 +57,7 @@ def _enclosed(outline: np.ndarray, path: Path) -> np.ndarray:
     areas = np.bincount(labels.ravel()) * (contact < 0.1 * len(border))
     areas[0] = 0
     if not areas.any():
-        raise ValueError(f"{path} has an outline that encloses nothing: close its gaps, or check --mm-per-px")
+        raise UserError(f"{path} has an outline that encloses nothing: close its gaps, or check --mm-per-px")
     return labels == areas.argmax()
 
 

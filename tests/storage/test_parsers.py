@@ -1,4 +1,4 @@
-"""Damaged input is either read or refused with a ValueError, which the command line turns into one line."""
+"""Damaged input is either read or refused with a UserError, which the command line turns into one line."""
 
 from contextlib import suppress
 from pathlib import Path
@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cathgym import Calibration
+from cathgym import Calibration, UserError
 from cathgym.agents.policies import PolicyManifest
 from cathgym.envs.noise import load_noise
 from cathgym.scenarios import load_scenario
@@ -48,7 +48,7 @@ def test_damage_never_crashes_a_parser(name, tmp_path):
         for at, length, token in edits:
             damaged = damaged[:at] + token + damaged[at + length :]
         (tmp_path / name).write_text(damaged, encoding="utf-8")
-        with suppress(ValueError):
+        with suppress(UserError):
             parse(tmp_path / name)
 
     damage()

@@ -6,6 +6,7 @@ from collections import deque
 
 import numpy as np
 
+from cathgym.errors import UserError
 from cathgym.trackers.io.sources import Source
 
 OPEN_S = 15.0
@@ -23,7 +24,7 @@ class NewestFrame:
         self._thread.start()
         if self.after(0.0, time.monotonic() + OPEN_S) is None:
             self.close()
-            raise ValueError(self._error or f"camera {source.name} gave no frame in {OPEN_S:g} s")
+            raise UserError(self._error or f"camera {source.name} gave no frame in {OPEN_S:g} s")
 
     def after(self, moment: float, deadline: float) -> tuple[np.ndarray, float] | None:
         """The newest frame and its arrival, once one has arrived after `moment`. None if none has by the deadline."""

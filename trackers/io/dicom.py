@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from cathgym.errors import UserError
 from cathgym.trackers.segmentation.preprocess import MAX_SIDE_PX
 
 
@@ -22,7 +23,7 @@ def _header(path: Path) -> Any:
     try:
         import pydicom
     except ImportError:
-        raise ValueError("reading DICOM needs an extra: run pip install '.[dicom]' in the clone") from None
+        raise UserError("reading DICOM needs an extra: run pip install '.[dicom]' in the clone") from None
     # Its complaints quote tag values, which may identify a patient.
     logging.getLogger("pydicom").setLevel(logging.CRITICAL)
     warnings.filterwarnings("ignore", module="pydicom")
@@ -30,9 +31,9 @@ def _header(path: Path) -> Any:
         header = pydicom.dcmread(path, stop_before_pixels=True)
         side = max(header.Rows, header.Columns)
     except Exception:
-        raise ValueError(f"{path} is not a readable DICOM image") from None
+        raise UserError(f"{path} is not a readable DICOM image") from None
     if side > MAX_SIDE_PX:
-        raise ValueError(f"{path} is past the limit of {MAX_SIDE_PX} px a side")
+        raise UserError(f"{path} is past the limit of {MAX_SIDE_PX} px a side")
     return header
 
 
@@ -75,7 +76,7 @@ def dicom_frames(path: Path, notes: list[str]) -> Iterator[tuple[np.ndarray, flo
             image = next(frames)
         except Exception:
             if not index:
-                raise ValueError(
+                raise UserError(
                     f"{path} has no frame that can be decoded: it is cut short or its codec is missing"
                 ) from None
             notes.append(f"{path} is cut short: it holds {index} of {count} frames")

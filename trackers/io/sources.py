@@ -13,6 +13,7 @@ import numpy as np
 from natsort import natsorted, ns
 from PIL import Image
 
+from cathgym.errors import UserError
 from cathgym.trackers.io.dicom import dicom_frames, dicom_scale, is_dicom
 from cathgym.trackers.io.recording import is_recording, recorded_steps
 from cathgym.trackers.segmentation.preprocess import MAX_SIDE_PX
@@ -41,12 +42,12 @@ def read_images(path: Path) -> list[np.ndarray]:
         with warnings.catch_warnings(action="ignore"), Image.open(path) as header:
             size = header.size
     except (OSError, Image.DecompressionBombError):
-        raise ValueError(f"{path} is not a readable image of up to {MAX_SIDE_PX} px a side") from None
+        raise UserError(f"{path} is not a readable image of up to {MAX_SIDE_PX} px a side") from None
     if max(size) > MAX_SIDE_PX:
-        raise ValueError(f"{path} is {size[0]}x{size[1]}, past the limit of {MAX_SIDE_PX} px a side")
+        raise UserError(f"{path} is {size[0]}x{size[1]}, past the limit of {MAX_SIDE_PX} px a side")
     ok, pages = cv2.imdecodemulti(np.fromfile(path, np.uint8), cv2.IMREAD_ANYDEPTH | cv2.IMREAD_ANYCOLOR)
     if not ok:
-        raise ValueError(f"{path} is cut short or damaged")
+        raise UserError(f"{path} is cut short or damaged")
     return [_rgb(page) for page in pages]
 
 
@@ -75,19 +76,19 @@ class Source:
 
     def __init__(self, name: str | Path, fps: float | None = None, size_px: tuple[int, int] | None = None) -> None:
         if fps is not None and not 0 < fps < np.inf:
-            raise ValueError(f"fps must be a positive number, not {fps}")
+            raise UserError(f"fps must be a positive number, not {fps}")
         cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_SILENT)
         self.name, self._fps, self._size_px = str(name), fps, size_px
         self.live, self._path = is_live(self.name), Path(name)
         if not self.live and not self._path.exists():
-            raise ValueError(f"{name} does not exist")
+            raise UserError(f"{name} does not exist")
         self.notes: list[str] = []
         self.count: int | None = None  # once known; a video's is an estimate
         self._files: list[Path] = []
         if not self.live and self._path.is_dir():
             self._files = list_images(self._path) or natsorted(p for p in self._path.iterdir() if is_dicom(p))
             if not self._files and not is_recording(self._path):
-                raise ValueError(f"{name} holds no images ({', '.join(IMAGE_SUFFIXES)}) and no DICOM files")
+                raise UserError(f"{name} holds no images ({', '.join(IMAGE_SUFFIXES)}) and no DICOM files")
         elif not self.live and (self._path.suffix.lower() in IMAGE_SUFFIXES or is_dicom(self._path)):
             self._files = [self._path]
         self._dicom = bool(self._files) and self._files[0].suffix.lower() not in IMAGE_SUFFIXES
@@ -105,7 +106,7 @@ class Source:
             empty = False
             yield frame
         if empty:
-            raise ValueError(f"{self.name} gave no frames: it is empty, cut short or not a video")
+            raise UserError(f"{self.name} gave no frames: it is empty, cut short or not a video")
 
     def _from_files(self) -> Iterator[Frame]:
         index, clocked = 0, False
@@ -118,7 +119,7 @@ class Source:
                     clocked = time_s is not None and len(self._files) == 1
                     yield Frame(index, time_s if clocked and time_s else index / (self._fps or DEFAULT_FPS), image)
                     index += 1
-            except ValueError as error:
+            except UserError as error:
                 if len(self._files) == 1:
                     raise
                 self.notes.append(f"frame {index} was skipped: {error}")
@@ -146,7 +147,7 @@ class Source:
             problem = (
                 "gives no picture: check that it is connected and free" if self.live else "is cut short or not a video"
             )
-            raise ValueError(f"{'camera ' * self.live}{self.name} {problem}")
+            raise UserError(f"{'camera ' * self.live}{self.name} {problem}")
         if self.live:
             asked = (cv2.CAP_PROP_FRAME_WIDTH, cv2.CAP_PROP_FRAME_HEIGHT, cv2.CAP_PROP_FPS)
             for setting, value in zip(asked, (*(self._size_px or (0, 0)), self._fps), strict=True):

@@ -7,6 +7,7 @@ import cv2
 import numpy as np
 from PIL import Image
 
+from cathgym.errors import UserError
 from cathgym.trackers.io.sources import DEFAULT_FPS, Frame
 from cathgym.trackers.tracker import TrackResult
 from cathgym.trackers.types import DEVICES
@@ -39,7 +40,7 @@ class TipsTable:
 
 def check_movie_name(path: Path) -> None:
     if path.suffix.lower() not in (*CODECS, *STILLS, ".gif"):
-        raise ValueError(f"{path} must end in one of {', '.join((*CODECS, '.gif', *STILLS))}")
+        raise UserError(f"{path} must end in one of {', '.join((*CODECS, '.gif', *STILLS))}")
 
 
 class Movie:
@@ -92,7 +93,7 @@ class Movie:
                     str(self._path.resolve()), cv2.CAP_FFMPEG, codec, self._fps(), self._size
                 )
                 if not self._writer.isOpened():
-                    raise ValueError(f"cannot write {self._path}")
+                    raise UserError(f"cannot write {self._path}")
             fitted = image if image.shape[1::-1] == self._size else cv2.resize(image, self._size)
             self._writer.write(cv2.cvtColor(fitted, cv2.COLOR_RGB2BGR))
         self._held = []

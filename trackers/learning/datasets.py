@@ -13,6 +13,7 @@ import numpy as np
 from natsort import natsorted
 from PIL import Image
 
+from cathgym.errors import UserError
 from cathgym.trackers.io.sources import IMAGE_SUFFIXES, list_images, read_images
 from cathgym.trackers.learning.outlines import points_of_mask, sample_from_lines
 from cathgym.trackers.segmentation.preprocess import check_frame, to_grey, viewings
@@ -55,7 +56,7 @@ class Dataset:
     def split(self) -> tuple[Samples, Samples]:
         """Training and validation. Neighbouring frames are near copies, so whole videos are held out."""
         if len(self.items) < 2:
-            raise ValueError(f"{self.name} has one labelled frame; training needs at least two")
+            raise UserError(f"{self.name} has one labelled frame; training needs at least two")
         held = [item.held_out for item in self.items]
         if all(held) or not any(held):
             videos = sorted({item.video for item in self.items})
@@ -84,7 +85,7 @@ class Dataset:
 
 def open_dataset(root: Path) -> Dataset:
     if not root.is_dir():
-        raise ValueError(f"{root} is not a folder of labelled frames")
+        raise UserError(f"{root} is not a folder of labelled frames")
     if (root / "raw.json").is_file():
         return Dataset(root.name, _guide3d(root), 2, [])
     folders = natsorted([root, *(path for path in root.rglob("*/") if path.is_dir())])
@@ -94,7 +95,7 @@ def open_dataset(root: Path) -> Dataset:
         path for path in natsorted(root.rglob("*.json")) if path.name[0] != "." and b'"shapes"' in path.read_bytes()
     ]
     if not files:
-        raise ValueError(f"{root} has no images/ with masks/, no labelme files and no Guide3D raw.json")
+        raise UserError(f"{root} has no images/ with masks/, no labelme files and no Guide3D raw.json")
     return Dataset(root.name, [Item(_labelme(path), _video_of(path)) for path in files], 3, [])
 
 
@@ -123,7 +124,7 @@ def _pairs(folder: Path) -> list[tuple[Path, Path]]:
     beside = [path for path in folder.parent.iterdir() if path.is_dir() and path.name.lower() in IMAGE_FOLDERS]
     images = [image for path in beside for image in list_images(path)]
     if missing := [image for image in images if image.stem.lower() not in masks]:
-        raise ValueError(f"{missing[0]} has no mask in {folder}: add one, or move the image away")
+        raise UserError(f"{missing[0]} has no mask in {folder}: add one, or move the image away")
     return [(image, masks[image.stem.lower()]) for image in images]
 
 
@@ -132,10 +133,10 @@ def _read_mask(path: Path) -> np.ndarray:
         # Pillow keeps a palette image's indices, where OpenCV would give its colours.
         mask = np.load(path) if path.suffix.lower() == ".npy" else np.array(Image.open(path))
     except (OSError, ValueError, EOFError):
-        raise ValueError(f"{path} is not a readable mask") from None
+        raise UserError(f"{path} is not a readable mask") from None
     if mask.ndim == 3:
         if (mask[..., :3] != mask[..., :1]).any():
-            raise ValueError(f"{path} is in colour: save masks as grey, with 1 for catheter and 2 for guidewire")
+            raise UserError(f"{path} is in colour: save masks as grey, with 1 for catheter and 2 for guidewire")
         mask = mask[..., 0]
     return mask
 
@@ -152,7 +153,7 @@ def _masked(root: Path, pairs: list[tuple[Path, Path]]) -> Dataset:
             outline[label] += (cv2.dilate(pixels, None) - pixels).sum()
     classes = 3 if max(values) == 2 else 2
     if classes == 2 and 2 < len(values) < 8:
-        raise ValueError(
+        raise UserError(
             f"the masks in {root} hold {sorted(values)}: use 1 for catheter and 2 for guidewire, or one value"
         )
     swapped = classes == 3 and 0 < area[1] * outline[2] < area[2] * outline[1]
@@ -160,7 +161,7 @@ def _masked(root: Path, pairs: list[tuple[Path, Path]]) -> Dataset:
     def load(image_path: Path, mask_path: Path) -> Sample:
         image, mask = _grey(image_path), _read_mask(mask_path)
         if mask.shape != image.shape or (classes == 3 and mask.max() > 2):
-            raise ValueError(f"{mask_path} differs from its image in size, or from the other masks in its values")
+            raise UserError(f"{mask_path} differs from its image in size, or from the other masks in its values")
         if classes == 2:
             mask = UNSPECIFIED_LABEL * (mask > mask.max() / 2)
         mask = (np.array([0, 2, 1])[mask.astype(int)] if swapped else mask).astype(np.uint8)
@@ -192,7 +193,7 @@ def _guide3d(root: Path) -> list[Item]:
             if len(view["points"]) > 1
         ]
     except (ValueError, KeyError, TypeError) as error:
-        raise ValueError(f"{root / 'raw.json'} is not in Guide3D's layout: {error!r}") from None
+        raise UserError(f"{root / 'raw.json'} is not in Guide3D's layout: {error!r}") from None
 
 
 def _labelme(path: Path) -> Callable[[], Sample]:
@@ -206,8 +207,8 @@ def _labelme(path: Path) -> Callable[[], Sample]:
                 np.array(shape["points"], float).reshape(-1, 2),
             )
             if label is None or label in lines or shape["shape_type"] not in ("linestrip", "line") or len(points) < 2:
-                raise ValueError(f"a {shape['shape_type']} named {shape['label']!r}")
+                raise UserError(f"a {shape['shape_type']} named {shape['label']!r}")
             lines[label] = points - 0.5  # labelme's origin is the pixel's corner
     except (ValueError, KeyError, TypeError, AttributeError) as error:
-        raise ValueError(f"{path} needs at most one linestrip each for guidewire and catheter, not {error}") from None
+        raise UserError(f"{path} needs at most one linestrip each for guidewire and catheter, not {error}") from None
     return lambda: sample_from_lines(_grey(image), lines)

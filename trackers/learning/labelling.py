@@ -7,6 +7,7 @@ from typing import Any
 import cv2
 import numpy as np
 
+from cathgym.errors import UserError
 from cathgym.trackers.io.overlay import displayable
 from cathgym.trackers.io.sources import Source
 from cathgym.trackers.segmentation.preprocess import check_frame, to_grey
@@ -68,9 +69,9 @@ def _shapes(tracker: Tracker, image: np.ndarray) -> list[dict[str, Any]]:
 def write_labels(source: Source, tracker: Tracker, out: Path, count: int) -> list[Path]:
     """A PNG and a labelme file for each chosen frame."""
     if source.live:
-        raise ValueError(f"{source.name} is live: record it first, then label the recording")
+        raise UserError(f"{source.name} is live: record it first, then label the recording")
     if out.exists() and any(out.iterdir()):
-        raise ValueError(f"{out} is not empty, and may hold corrected labels: choose another --out")
+        raise UserError(f"{out} is not empty, and may hold corrected labels: choose another --out")
     chosen, written = set(choose_frames(source, tracker, count)), []
     out.mkdir(parents=True, exist_ok=True)
     for frame in source:

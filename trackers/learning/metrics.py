@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from cathgym.errors import UserError
 from cathgym.trackers.learning.outlines import points_of_mask
 from cathgym.trackers.segmentation.preprocess import white_level
 from cathgym.trackers.segmentation.segmenters import DEVICE, IS_CATHETER, segment_in_tiles
@@ -89,7 +90,7 @@ def score_tracker(tracker: Tracker, truths: Iterable[Truth], masks_every: int = 
             angle = abs(np.degrees(np.angle(ours * theirs.conjugate())))
             rows[device].append([*(held[device, 0] - true[device, 0]), angle, result.found[device]])
     if not counts:
-        raise ValueError("no frame has a labelled device")
+        raise UserError("no frame has a labelled device")
     both, predicted, actual = np.array(counts, float).transpose(2, 0, 1)
     present = actual.sum(axis=0) > 0
     precision = (both.sum(axis=0) / np.maximum(predicted.sum(axis=0), 1))[present].mean()

@@ -9,6 +9,7 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file, save
 from torch import nn
 
+from cathgym.errors import UserError
 from cathgym.storage.output import replacing
 from cathgym.trackers.learning.compact import CompactNet
 from cathgym.trackers.learning.paper_nets import SegFormer, UNet
@@ -29,7 +30,7 @@ def load_network(folder: Path) -> nn.Module:
     try:
         network.load_state_dict(load_file(folder / WEIGHTS))
     except (SafetensorError, RuntimeError):
-        raise ValueError(f"{folder / WEIGHTS} is damaged or does not match its manifest") from None
+        raise UserError(f"{folder / WEIGHTS} is damaged or does not match its manifest") from None
     return network.eval()
 
 
@@ -53,7 +54,7 @@ def save_network(network: nn.Module, manifest: SegmenterManifest, folder: Path) 
 
 def choose_device(name: str) -> torch.device:
     if name not in ("auto", "cpu", "cuda"):
-        raise ValueError(f"device {name!r} is not one of auto, cpu, cuda")
+        raise UserError(f"device {name!r} is not one of auto, cpu, cuda")
     if name == "cuda" and not torch.cuda.is_available():
-        raise ValueError("device 'cuda' is not available here: use cpu")
+        raise UserError("device 'cuda' is not available here: use cpu")
     return torch.device("cuda" if name != "cpu" and torch.cuda.is_available() else "cpu")

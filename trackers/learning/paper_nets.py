@@ -7,6 +7,7 @@ import torch
 from torch import nn
 from torch.nn import functional as F
 
+from cathgym.errors import UserError
 from cathgym.trackers.learning.compact import conv_block
 
 MIT_DEPTHS = {
@@ -99,7 +100,7 @@ class SegFormer(nn.Module):
         try:
             from transformers import SegformerConfig, SegformerModel
         except ImportError:
-            raise ValueError("SegFormer needs an extra: run pip install '.[segformer]' in the clone") from None
+            raise UserError("SegFormer needs an extra: run pip install '.[segformer]' in the clone") from None
         hidden = [32, 64, 160, 256] if size == "b0" else [64, 128, 320, 512]
         self.encoder = SegformerModel(SegformerConfig(depths=MIT_DEPTHS[size], hidden_sizes=hidden))
         widths, skips = [256, 128, 64, 32, 16], [*hidden[2::-1], 0, 0]

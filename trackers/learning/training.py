@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
+from cathgym.errors import UserError
 from cathgym.storage.output import replacing
 from cathgym.trackers.learning.batches import make_batch
 from cathgym.trackers.learning.networks import build_network, choose_device, load_network, save_network
@@ -37,9 +38,9 @@ class Plan:
 
     def __post_init__(self) -> None:
         if self.recipe not in RECIPES:
-            raise ValueError(f"recipe {self.recipe!r} is not one of {', '.join(RECIPES)}")
+            raise UserError(f"recipe {self.recipe!r} is not one of {', '.join(RECIPES)}")
         if self.crop_px < 64 or self.crop_px % 32:
-            raise ValueError(f"a crop of {self.crop_px} px must be a multiple of 32, from 64")
+            raise UserError(f"a crop of {self.crop_px} px must be a multiple of 32, from 64")
 
 
 def _draws(data: Data, plan: Plan, start: int, rng: np.random.Generator) -> Iterator[list[Sample]]:
@@ -83,13 +84,13 @@ def train_segmenter(
     if (out / CHECKPOINT).is_file():
         saved = torch.load(out / CHECKPOINT, map_location=device, weights_only=True)
         if saved["job"] != job:
-            raise ValueError(f"{out} holds a stopped run with other settings: repeat them, or choose another --out")
+            raise UserError(f"{out} holds a stopped run with other settings: repeat them, or choose another --out")
         network.load_state_dict(saved["network"])
         for part, part_state in zip(optimiser.parts, saved["optimiser"], strict=True):
             part.load_state_dict(part_state)
         state = saved["state"]
     elif out.exists() and any(out.iterdir()):
-        raise ValueError(f"{out} is not empty: choose another --out")
+        raise UserError(f"{out} is not empty: choose another --out")
     out.mkdir(parents=True, exist_ok=True)
     # Without native bfloat16, a CPU is far slower in mixed precision.
     mixed = device.type == "cuda" or torch.cpu._is_avx512_bf16_supported()
@@ -118,7 +119,7 @@ def train_segmenter(
             with torch.no_grad():
                 validation = float(np.mean([loss_of(batch).item() for batch in checks]))
             if not math.isfinite(validation):
-                raise ValueError("training diverged: lower --learning-rate")
+                raise UserError("training diverged: lower --learning-rate")
             state["stale"] += 1
             if validation < state["best"]:
                 state.update(best=validation, stale=0)

@@ -6,6 +6,8 @@ from typing import Literal
 import cv2
 import numpy as np
 
+from cathgym.errors import UserError
+
 MIN_SIDE_PX, MAX_SIDE_PX = 16, 8192
 Polarity = Literal["dark", "bright", "colour"]
 
@@ -24,16 +26,16 @@ def check_frame(frame: np.ndarray) -> np.ndarray:
     if frame.ndim == 3 and frame.shape[0] in (1, 3) and frame.shape[2] > 4:
         frame = frame.transpose(1, 2, 0)
     if frame.dtype.kind not in "buif" or frame.ndim not in (2, 3) or frame.shape[2:] not in ((), (1,), (3,), (4,)):
-        raise ValueError(f"a frame is a grey, RGB or RGBA array, not {frame.dtype} of shape {frame.shape}")
+        raise UserError(f"a frame is a grey, RGB or RGBA array, not {frame.dtype} of shape {frame.shape}")
     height, width = frame.shape[:2]
     if min(height, width) < MIN_SIDE_PX or max(height, width) > MAX_SIDE_PX:
-        raise ValueError(f"a frame's sides are {MIN_SIDE_PX} to {MAX_SIDE_PX} px, not {width}x{height}")
+        raise UserError(f"a frame's sides are {MIN_SIDE_PX} to {MAX_SIDE_PX} px, not {width}x{height}")
     if frame.ndim == 3:
         frame = frame[..., 0] if frame.shape[2] == 1 else frame[..., :3]
     if frame.dtype not in (np.uint8, np.uint16):
         frame = frame.astype(np.float32)
         if not np.isfinite(frame).all():
-            raise ValueError("the frame holds NaN or infinite values")
+            raise UserError("the frame holds NaN or infinite values")
         frame -= min(frame.min(), 0)
     return np.ascontiguousarray(frame)
 
@@ -72,7 +74,7 @@ class Picture:
         image = frame if viewing.polarity == "colour" else to_grey(frame)
         if reference is not None:
             if reference.shape != frame.shape[:2]:
-                raise ValueError(f"the reference frame is {reference.shape[::-1]} px, the frames {frame.shape[1::-1]}")
+                raise UserError(f"the reference frame is {reference.shape[::-1]} px, the frames {frame.shape[1::-1]}")
             image = to_grey(image)
             image = (image * np.float32(1 / white_level(image)) + 0.06) / reference
         if viewing.zoom != 1:

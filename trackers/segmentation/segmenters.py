@@ -8,6 +8,7 @@ from typing import Any, Protocol
 import cv2
 import numpy as np
 
+from cathgym.errors import UserError
 from cathgym.trackers.segmentation.manifest import ONNX, SegmenterManifest, segmenter_folder
 from cathgym.trackers.segmentation.preprocess import contrast_features, paper_features
 
@@ -52,7 +53,7 @@ class OnnxSegmenter:
         try:
             self._session = _session(model, 1)
         except Exception as error:  # onnxruntime's errors share no base class
-            raise ValueError(f"{folder / ONNX} is not a usable model ({type(error).__name__})") from None
+            raise UserError(f"{folder / ONNX} is not a usable model ({type(error).__name__})") from None
 
     def __call__(self, grey: np.ndarray, white: float) -> np.ndarray:
         features = contrast_features(_padded(grey, 16), white)

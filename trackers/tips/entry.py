@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import cv2
 import numpy as np
 
+from cathgym.errors import UserError
 from cathgym.trackers.segmentation.preprocess import Picture
 
 SIDES = {"bottom": (0, 1), "top": (0, -1), "left": (-1, 0), "right": (1, 0)}
@@ -24,7 +25,7 @@ def parse_entry(entry: str | Sequence[float] | np.ndarray | None) -> Entry:
             return x, y
     except (ValueError, TypeError):
         pass
-    raise ValueError(f"entry {entry!r} is not one of {', '.join(SIDES)} or a pixel X,Y")
+    raise UserError(f"entry {entry!r} is not one of {', '.join(SIDES)} or a pixel X,Y")
 
 
 def entry_distances(entry: Entry, picture: Picture, points: np.ndarray) -> np.ndarray:

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 import tomlkit
 
+from cathgym.errors import UserError
 from cathgym.storage.output import write_whole
 from cathgym.testbed.camera_fit import calibrate
 from cathgym.testbed.config import FORMAT_VERSION
@@ -26,7 +27,7 @@ class VirtualTestbed:
 
     def __init__(self, folder: Path, devices: int = 2) -> None:
         if os.name != "posix":
-            raise ValueError("the virtual testbed needs pseudo-terminals: use Linux, macOS or WSL")
+            raise UserError("the virtual testbed needs pseudo-terminals: use Linux, macOS or WSL")
         self._process = subprocess.Popen(
             [sys.executable, "-m", "cathgym.testbed.virtual.server"],
             stdin=subprocess.PIPE,
