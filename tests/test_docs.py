@@ -61,7 +61,11 @@ def test_the_environment_tables():
     assert rewards == dict(zip(task.REWARD_TERMS, values, strict=True))
     info = gym.make("CathTrack-Phantom-v0", observation="true").reset()[1]
     assert set(info) == {*table("environments", "Info"), *rewards}
-    assert set(table("environments", "Settings")) == {*inspect.signature(SimulatedEnv).parameters, "segmenter"}
+    assert set(table("environments", "Settings")) == {
+        *inspect.signature(SimulatedEnv).parameters,
+        "segmenter",
+        "tracker",
+    }
 
 
 def test_the_noise_and_randomisation_tables():

@@ -1,11 +1,11 @@
 import ast
+import graphlib
 import os
 import subprocess
 import sys
 import tomllib
+from collections import Counter, defaultdict
 from pathlib import Path
-
-import pytest
 
 ROOT = Path(__file__).parent.parent
 FOLDERS = ("cathgym", "trackers", "scenarios", "agents")
@@ -19,15 +19,55 @@ def imports(path):
             yield from (f"{node.module}.{alias.name}" for alias in node.names)
 
 
-@pytest.mark.parametrize("folder", FOLDERS)
-def test_import_rules(folder):
-    for path in (ROOT / folder).rglob("*.py"):
-        for name in imports(path):
-            if folder in ("trackers", "scenarios") and name.startswith(("cathgym", "gymnasium")):
-                assert name.startswith((f"cathgym.{folder}", "cathgym.storage", "cathgym.errors")), (path, name)
-            if "cli" not in path.parts and path.name != "__main__.py":
-                assert not name.startswith("cathgym.cli"), (path, name)
-                assert folder == "agents" or not name.startswith("cathgym.agents"), (path, name)
+def dotted(path):
+    parts = path.relative_to(ROOT).with_suffix("").parts
+    return ".".join(parts if parts[0] == "cathgym" else ("cathgym", *parts))
+
+
+MODULES = {dotted(path): path for folder in FOLDERS for path in (ROOT / folder).rglob("*.py")}
+LEAVES = {"errors", "user_code", "storage"}
+# What each part may import besides the leaves. `__init__` is the root, which only registers and names things.
+LAYERS = {
+    "trackers": set(),
+    "scenarios": set(),
+    "calibration": set(),
+    "imaging": {"trackers", "scenarios", "calibration"},
+}
+LAYERS["physics"] = {"imaging", "scenarios"}
+LAYERS["envs"] = {*LAYERS, "__init__"}
+LAYERS["testbed"] = {*LAYERS, "__init__"}
+LAYERS["agents"] = {*LAYERS, "__init__"}
+LAYERS["cli"] = {*LAYERS, "__init__"}
+
+
+def imported_by(module):
+    """Our modules that this one imports, inside functions too."""
+    for name in imports(MODULES[module]):
+        parent = name.rpartition(".")[0]
+        yield from [n for n in (name, f"{name}.__init__", parent, f"{parent}.__init__") if n in MODULES][:1]
+
+
+def test_imports_run_one_way_between_packages():
+    for module in set(MODULES) - {"cathgym.__init__", "cathgym.__main__"}:
+        part = module.split(".")[1]
+        assert {name.split(".")[1] for name in imported_by(module)} <= {part, *LEAVES, *LAYERS.get(part, ())}, module
+
+
+def test_no_import_cycle_between_modules_or_folders():
+    graph = {module: set(imported_by(module)) for module in MODULES if module != "cathgym.__init__"}
+    graphlib.TopologicalSorter(graph).prepare()
+    folders = defaultdict(set)
+    for module, names in graph.items():
+        for name in names:
+            here, there = MODULES[module].parent, MODULES[name].parent
+            if here != there and here.parent == there.parent != ROOT:  # the test above orders the top folders
+                folders[here].add(there)
+    graphlib.TopologicalSorter(folders).prepare()
+
+
+def test_no_folder_is_a_heap():
+    counts = Counter(path.parent for path in MODULES.values() if path.stem != "__init__")
+    assert max(counts.values()) <= 12, counts.most_common(1)
 
 
 def test_every_package_is_in_the_wheel():

@@ -15,31 +15,16 @@ from cathgym.trackers.segmentation.segmenters import (
     segment_in_tiles,
     segment_region,
 )
-from cathgym.trackers.temporal.history import History, Sighting
+from cathgym.trackers.temporal.history import History
 from cathgym.trackers.temporal.search import Look, look_harder
 from cathgym.trackers.temporal.windows import follow
 from cathgym.trackers.tips.detect import CATHETER_FROM_MM, CATHETER_FROM_SHARE, Sight, find_tips
-from cathgym.trackers.tips.entry import parse_entry
+from cathgym.trackers.tips.entry import Entry, parse_entry
 from cathgym.trackers.tips.paper import PaperThresholds, paper_tips
+from cathgym.trackers.types import Detection, TrackResult
 
 UNSCALED_SPACING_PX = 5.0
 RETRY_VIEWINGS_EVERY = 15  # frames, while nothing has been found
-
-
-@dataclass(frozen=True)
-class TrackResult:
-    """Devices are ordered guidewire, catheter."""
-
-    points_px: np.ndarray  # (2, 3, 2): T0, T1, T2. NaN if lost; a sheathed wire has the catheter's
-    found: np.ndarray  # (2,) bool
-    confidence: np.ndarray  # (2,) in [0, 1]
-    sheathed: bool  # the catheter's tip is the foremost: any wire is inside it
-
-    def as_one_device(self) -> "TrackResult":
-        """The foremost tip as the guidewire, and no catheter."""
-        lead = int(self.sheathed)
-        points = np.stack([self.points_px[0], np.full((3, 2), np.nan)])
-        return TrackResult(points, np.array([self.found[lead], False]), np.array([self.confidence[lead], 0]), False)
 
 
 @dataclass(frozen=True)
@@ -47,7 +32,7 @@ class Inference:
     """What the network made of a picture: tips in windows, or else maps of the whole."""
 
     picture: Picture
-    followed: Sighting | None = None
+    followed: Detection | None = None
     maps: np.ndarray | None = None
     whole: bool = True  # false if the maps are filled only around the shaft
 
@@ -91,7 +76,7 @@ class Tracker:
                 raise UserError(f"{name} must be a positive number, not {value}")
         if not 0 < min_confidence <= 1:
             raise UserError(f"min_confidence must be above 0 and at most 1, not {min_confidence}")
-        self.entry, self.mm_per_px = parse_entry(entry), mm_per_px
+        self.entry, self.mm_per_px = self._given = parse_entry(entry), mm_per_px
         self.segmenter = load_segmenter(segmenter)
         self._paper = (thresholds or PaperThresholds()) if preset == "paper" else None
         self._reference = None if reference is None else prepare_reference(reference)
@@ -114,6 +99,10 @@ class Tracker:
         self._unsettled = 0
         self.path_px: np.ndarray | None = None  # the shaft at the last whole-frame look, from the entry
 
+    def suggest(self, entry: Entry, mm_per_px: float) -> None:
+        """What an environment knows of the coming frames. The arguments that this tracker was made with win."""
+        self.entry, self.mm_per_px = self._given[0] or entry, self._given[1] or mm_per_px
+
     def update(self, frame: np.ndarray) -> TrackResult:
         """Track a grey or RGB frame of any bit depth."""
         return self.postprocess(self.infer(self.preprocess(frame)))
@@ -133,27 +122,27 @@ class Tracker:
         history = self._history
         due = history.look_is_due(self._look_every)
         if self.segmenter.marks_tips and not due and np.isfinite(history.tips).any():
-            sighting = follow(self.segmenter, picture, self._sight(picture), history)
-            if sighting:
-                return Inference(picture, followed=sighting)
+            detection = follow(self.segmenter, picture, self._sight(picture), history)
+            if detection:
+                return Inference(picture, followed=detection)
         region = history.region(picture.grey.shape, self._look_every) if self.segmenter.marks_tips else None
         if region and (maps := segment_region(self.segmenter, picture.grey, picture.white, region)) is not None:
             return Inference(picture, maps=maps, whole=False)
         return Inference(picture, maps=self._segment(picture))
 
     def postprocess(self, inference: Inference) -> TrackResult:
-        picture, maps, sighting = inference.picture, inference.maps, inference.followed or Sighting()
+        picture, maps, detection = inference.picture, inference.maps, inference.followed or Detection()
         if maps is not None and self._paper:
-            sighting = paper_tips(maps, picture, self._sight(picture), self._paper)
-            return self._result(picture, sighting, sighting.confidence > 0)
+            detection = paper_tips(maps, picture, self._sight(picture), self._paper)
+            return self._result(picture, detection, detection.confidence > 0)
         if maps is not None:
             look = self._read(picture, maps)
-            picture, maps, sighting = look if self._viewing else self._settle(look)
+            picture, maps, detection = look if self._viewing else self._settle(look)
             self._history.note_look(
-                maps[DEVICE], sighting, sighting.confidence.max() >= self._min_confidence, inference.whole
+                maps[DEVICE], detection, detection.confidence.max() >= self._min_confidence, inference.whole
             )
-            self.path_px = None if sighting.path is None else picture.to_frame(sighting.path)
-        return self._result(picture, sighting, self._history.admit(sighting, self._min_confidence))
+            self.path_px = None if detection.path is None else picture.to_frame(detection.path)
+        return self._result(picture, detection, self._history.admit(detection, self._min_confidence))
 
     def _viewing_for(self, frame: np.ndarray) -> Viewing:
         return Viewing() if self._paper else self._viewing or viewings(frame, self.mm_per_px)[0]
@@ -180,19 +169,19 @@ class Tracker:
             others = viewings(look.picture.frame, self.mm_per_px)[1:]
             look = look_harder(look, others, self.segmenter, self._read, self._min_confidence)
         self._unsettled += 1
-        if look.sighting.confidence.max() >= self._min_confidence:
+        if look.detection.confidence.max() >= self._min_confidence:
             self._viewing = look.picture.viewing
         if look.picture.viewing != first:
             self._history = History()
         return look
 
     def _read(self, picture: Picture, maps: np.ndarray) -> Look:
-        history = self._history if picture.viewing == self._viewing_for(picture.frame) else None
-        return Look(picture, maps, find_tips(maps, picture, self._sight(picture), history))
+        history = self._history if picture.viewing == self._viewing_for(picture.frame) else History()
+        return Look(picture, maps, find_tips(maps, picture, self._sight(picture), history.favour, history.foremost))
 
-    def _result(self, picture: Picture, sighting: Sighting, found: np.ndarray) -> TrackResult:
-        points = np.where(found[:, None, None], picture.to_frame(sighting.points), np.nan)
-        sheathed = bool(found[1] and np.isnan(sighting.points[0, 0, 0]))
+    def _result(self, picture: Picture, detection: Detection, found: np.ndarray) -> TrackResult:
+        points = np.where(found[:, None, None], picture.to_frame(detection.points), np.nan)
+        sheathed = bool(found[1] and np.isnan(detection.points[0, 0, 0]))
         if sheathed:
             points[0] = points[1]
-        return TrackResult(points, found, sighting.confidence, sheathed)
+        return TrackResult(points, found, detection.confidence, sheathed)

@@ -22,7 +22,12 @@ Engine = Annotated[str | None, Option(help="pymunk or rod.")]
 Imaging = Annotated[str | None, Option(help="fluoro or camera.")]
 Scenario = Annotated[str | None, Option(help="A scenario file, in place of the environment's anatomy.")]
 Noise = Annotated[str | None, Option(help="fitted, a preset such as g2-segformer-2, or a file.")]
-Segmenter = Annotated[str | None, Option(help="A folder from 'segmenter train'.", show_default="bundled")]
+Segmenter = Annotated[
+    str | None, Option(help="A segmenter's folder, an .onnx file, or FILE.py:NAME.", show_default="bundled")
+]
+Tracker = Annotated[
+    str | None, Option(help="Your own tracker, as FILE.py:NAME or module:NAME.", show_default="bundled")
+]
 Set = Annotated[list[str] | None, Option("--set", help="Any other setting of the environment, as NAME=JSON.")]
 Workers = Annotated[int | None, Option(min=1, max=1024, help="Processes.", show_default="all cores")]
 Scheduler = Annotated[str | None, Option(help="The address of a Dask scheduler whose workers share these files.")]

@@ -214,13 +214,15 @@ class SimulatedEnv(gym.Env[np.ndarray, np.ndarray]):
         return self.frame().copy(), info
 
 
-def make_simulated(*, observation: str = "tracked", segmenter: str = "bundled", **settings: Any) -> gym.Env:
+def make_simulated(
+    *, observation: str = "tracked", segmenter: Any = None, tracker: Any = None, **settings: Any
+) -> gym.Env:
     check_choice("observation", observation, OBSERVATIONS)
     if observation != "tracked":
         return SimulatedEnv(observation=observation, **settings)
     from cathgym.envs.wrapper import TrackedObservation
 
-    return TrackedObservation(SimulatedEnv(observation="frames", **settings), segmenter=segmenter)
+    return TrackedObservation(SimulatedEnv(observation="frames", **settings), segmenter=segmenter, tracker=tracker)
 
 
 make_simulated.metadata = RENDER_METADATA  # type: ignore[attr-defined]

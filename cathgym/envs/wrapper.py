@@ -12,9 +12,11 @@ from cathgym.calibration import Calibration
 from cathgym.envs.observation import CONTROL_HZ, POINT_SPACING_MM, ObservationBuilder
 from cathgym.errors import UserError
 from cathgym.trackers.io.overlay import draw_overlay
+from cathgym.trackers.loading import load_tracker
 from cathgym.trackers.segmentation.preprocess import check_frame
-from cathgym.trackers.tips.entry import SIDES
-from cathgym.trackers.tracker import Tracker, TrackResult
+from cathgym.trackers.tips.entry import SIDES, parse_entry
+from cathgym.trackers.tracker import Tracker
+from cathgym.trackers.types import TipTracker, TrackResult
 
 
 def _is_image(space: gym.Space) -> bool:
@@ -33,6 +35,7 @@ class TrackedObservation(gym.Wrapper, gym.utils.RecordConstructorArgs):
         target_px: the target's pixel.
         key: the image's name in a Dict observation that holds several.
         roadmap, devices, point_spacing_mm: by default, the inner environment's.
+        tracker: your own, as an object, a class or FILE.py:NAME.
         tracker_settings: passed to `Tracker`, such as `segmenter`.
     """
 
@@ -48,6 +51,7 @@ class TrackedObservation(gym.Wrapper, gym.utils.RecordConstructorArgs):
         roadmap: bool | None = None,
         devices: int | None = None,
         point_spacing_mm: float | None = None,
+        tracker: str | TipTracker | None = None,
         **tracker_settings: Any,
     ) -> None:
         arguments = {name: value for name, value in locals().items() if name not in ("self", "env", "tracker_settings")}
@@ -68,14 +72,14 @@ class TrackedObservation(gym.Wrapper, gym.utils.RecordConstructorArgs):
         self._calibration = None if calibration is None else Calibration.of(calibration)
         if mm_per_px is not None:
             self._calibration = Calibration.scale(mm_per_px)
-        self._key, self._entry, self._target_px = key, entry, target_px
+        self._key, self._entry, self._target_px = key, parse_entry(entry), target_px
 
         def inherited(name: str, given: Any, default: Any) -> Any:
             return getattr(env.unwrapped, name, default) if given is None else given
 
         self.roadmap, self.devices = inherited("roadmap", roadmap, False), inherited("devices", devices, 2)
         self.point_spacing_mm = inherited("point_spacing_mm", point_spacing_mm, POINT_SPACING_MM)
-        self.tracker = Tracker(entry, point_spacing_mm=self.point_spacing_mm, **tracker_settings)
+        self.tracker = load_tracker(tracker, point_spacing_mm=self.point_spacing_mm, **tracker_settings)
         self._builder = ObservationBuilder(spaces.flatdim(env.action_space), self.roadmap, self.devices)
         self.observation_space, self.layout = self._builder.space, self._builder.layout
 
@@ -94,17 +98,14 @@ class TrackedObservation(gym.Wrapper, gym.utils.RecordConstructorArgs):
             from_info("target_px", "target_px= or ") if self._target_px is None else self._target_px
         )
         route_mm = from_info("route_mm", "") if self.roadmap else None
-        tracker = self.tracker
-        tracker.reset()
-        if self._entry is None:
-            tracker.entry = tuple(info["entry_px"]) if "entry_px" in info else None
-        tracker.mm_per_px = self.calibration.mm_per_px(self._goal_px)
+        entry = self._entry or (parse_entry(info["entry_px"]) if "entry_px" in info else None)
+        self.tracker.reset()
+        if isinstance(self.tracker, Tracker):
+            self.tracker.suggest(entry, self.calibration.mm_per_px(self._goal_px))
         self._time_s = info.get("time_s", 0.0)
         points_mm = self._track(observation)
         centre = (np.array(self.frame.shape[1::-1]) - 1) / 2
-        entry_px = (
-            tracker.entry if isinstance(tracker.entry, tuple) else centre + centre * SIDES[tracker.entry or "bottom"]
-        )
+        entry_px = entry if isinstance(entry, tuple) else centre + centre * SIDES[entry or "bottom"]
         entry_mm, target_mm = self.calibration.to_mm(np.array([entry_px, self._goal_px]))
         return self._report(self._builder.reset(points_mm, self.result.found, entry_mm, target_mm, route_mm), info)
 

@@ -5,7 +5,8 @@ from real_frames import score
 
 from cathgym.trackers import Tracker
 from cathgym.trackers.segmentation.segmenters import load_segmenter, segment_in_tiles
-from cathgym.trackers.temporal.history import History, Sighting
+from cathgym.trackers.temporal.history import History
+from cathgym.trackers.types import Detection
 
 PATH = curve((128, 255), -90, (190, 50))
 
@@ -98,7 +99,7 @@ def test_motion_tells_a_device_from_a_lead():
 
 def test_a_doubtful_jump_is_believed_only_when_it_repeats():
     history, here, there = History(), np.zeros((2, 3, 2)), np.full((2, 3, 2), 300.0)
-    steps = [history.admit(Sighting(points, np.full(2, 0.7)), 0.5)[0] for points in (here, there, here, there, there)]
+    steps = [history.admit(Detection(points, np.full(2, 0.7)), 0.5)[0] for points in (here, there, here, there, there)]
     assert steps == [True, False, True, False, True]
 
 

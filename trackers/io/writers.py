@@ -9,8 +9,7 @@ from PIL import Image
 
 from cathgym.errors import UserError
 from cathgym.trackers.io.sources import DEFAULT_FPS, Frame
-from cathgym.trackers.tracker import TrackResult
-from cathgym.trackers.types import DEVICES
+from cathgym.trackers.types import DEVICES, TrackResult
 
 CODECS = {".mp4": "mp4v", ".avi": "MJPG", ".mkv": "FFV1"}
 STILLS = (".png", ".jpg", ".jpeg")

@@ -13,8 +13,8 @@ def points_of_mask(mask: np.ndarray, entry: str | tuple[float, float] | None = N
     """T0, T1 and T2 of both devices in a mask of labels, (2, 3, 2), with NaN for one that is absent."""
     maps = np.stack([mask > 0, mask == CATHETER_LABEL]).astype(np.float32)
     sight = Sight(entry, 5.0, None, 2 if (mask == UNSPECIFIED_LABEL).any() else 3)
-    sighting = find_tips(maps, Picture(np.full(mask.shape, 255, np.uint8), Viewing()), sight)
-    return np.where(sighting.confidence[:, None, None] > 0, sighting.points, np.nan)
+    detection = find_tips(maps, Picture(np.full(mask.shape, 255, np.uint8), Viewing()), sight)
+    return np.where(detection.confidence[:, None, None] > 0, detection.points, np.nan)
 
 
 def measured_width(image: np.ndarray, line: np.ndarray) -> float:

@@ -1,25 +1,15 @@
 """What earlier frames of a sequence say about the next."""
 
-from dataclasses import dataclass, field
-
 import cv2
 import numpy as np
+
+from cathgym.trackers.types import Detection
 
 JUMP_PX = 70.0  # in one frame; a whipping tip moves about half as far
 SURE = 0.9  # a tip this certain may jump
 FORGET_AFTER = 5  # frames without a device, after which it may turn up anywhere
 GRID_PX = 4
 MARGIN_PX = 48
-
-
-@dataclass
-class Sighting:
-    """Both devices in one picture's pixels. A device that was not seen has no confidence."""
-
-    points: np.ndarray = field(default_factory=lambda: np.full((2, 3, 2), np.nan))
-    confidence: np.ndarray = field(default_factory=lambda: np.zeros(2))
-    path: np.ndarray | None = None  # the shaft from the entry, if the whole frame was traced
-    catheter_px: float | None = None  # the catheter's width, if it was seen on a wire
 
 
 class History:
@@ -69,31 +59,31 @@ class History:
         x, y = (points // GRID_PX).astype(int).T
         return 1 + ~self._still[y, x] * (1 if self._followed is None else 1 + 0.5 * self._followed[y, x])
 
-    def note_look(self, device: np.ndarray, sighting: Sighting, trusted: bool, whole: bool) -> None:
+    def note_look(self, device: np.ndarray, detection: Detection, trusted: bool, whole: bool) -> None:
         self._since_look = 0
         seen = cv2.dilate((device > 0.1).view(np.uint8), np.ones((7, 7), np.uint8))[::GRID_PX, ::GRID_PX] > 0
         if whole:
             self._since_whole, self._still = 0, seen if self._still is None else self._still & seen
-        if trusted and sighting.path is not None:
-            self._path = sighting.path
-            if sighting.confidence.min() >= SURE:
-                self.catheter_px = sighting.catheter_px
-            self.start = sighting.path[min(16, len(sighting.path) - 1)]
+        if trusted and detection.path is not None:
+            self._path = detection.path
+            if detection.confidence.min() >= SURE:
+                self.catheter_px = detection.catheter_px
+            self.start = detection.path[min(16, len(detection.path) - 1)]
             self._followed = np.zeros(seen.shape, np.uint8)
-            cv2.polylines(self._followed, [(sighting.path / GRID_PX).astype(np.int32)], False, 1, 3)
+            cv2.polylines(self._followed, [(detection.path / GRID_PX).astype(np.int32)], False, 1, 3)
 
-    def admit(self, sighting: Sighting, min_confidence: float) -> np.ndarray:
+    def admit(self, detection: Detection, min_confidence: float) -> np.ndarray:
         """Which devices count as found. A doubtful jump is believed only when the next frame repeats it."""
-        tips = sighting.points[:, 0]
-        found = sighting.confidence >= min_confidence
+        tips = detection.points[:, 0]
+        found = detection.confidence >= min_confidence
         with np.errstate(invalid="ignore"):
             jumped = np.hypot(*(tips - self._known).T) > JUMP_PX * (1 + self._missed)
             repeated = np.hypot(*(tips - self._refused).T) < JUMP_PX / 2
-        refused = found & jumped & ~repeated & (sighting.confidence < SURE) & (self._missed < FORGET_AFTER)
+        refused = found & jumped & ~repeated & (detection.confidence < SURE) & (self._missed < FORGET_AFTER)
         found &= ~refused
         self._refused = np.where(refused[:, None], tips, np.nan)
         tips = np.where(found[:, None], tips, np.nan)
-        self.headings[found] = (sighting.points[:, 2] - sighting.points[:, 0])[found]
+        self.headings[found] = (detection.points[:, 2] - detection.points[:, 0])[found]
         step = tips - self.tips
         self._velocity = np.where(np.abs(step) < JUMP_PX / 3, step, 0)
         self._known[found], self.tips = tips[found], tips

@@ -6,10 +6,11 @@ import numpy as np
 
 from cathgym.trackers.segmentation.preprocess import Picture
 from cathgym.trackers.segmentation.segmenters import DEVICE, FREE_END, IS_CATHETER, JUNCTION, Segmenter
-from cathgym.trackers.temporal.history import History, Sighting
+from cathgym.trackers.temporal.history import History
 from cathgym.trackers.tips.detect import SPOT_FLOOR, Sight, certainty, is_catheter
 from cathgym.trackers.tips.junction import marked_junction
 from cathgym.trackers.tips.ridges import centred, spots, three_points, toward_shaft, values_at, walk
+from cathgym.trackers.types import Detection
 
 WINDOWS_PX = (64, 144)  # the second is tried if the first fails
 RIM_PX = 9  # a window's rim lacks the context to mark a tip
@@ -77,7 +78,7 @@ class _Window:
         return three_points(shaft, self._sight.spacing_px) + self._origin, sureness
 
 
-def follow(segmenter: Segmenter, picture: Picture, sight: Sight, history: History) -> Sighting | None:
+def follow(segmenter: Segmenter, picture: Picture, sight: Sight, history: History) -> Detection | None:
     expected = history.expected()
     has_wire, has_catheter = np.isfinite(expected[:, 0]).tolist()
     close = has_wire and has_catheter and math.dist(*expected.tolist()) < MERGING_PX
@@ -109,8 +110,8 @@ def follow(segmenter: Segmenter, picture: Picture, sight: Sight, history: Histor
         marks = spots(_Window(segmenter, picture, sight, history.start, WINDOWS_PX[0]).maps[JUNCTION], SPOT_FLOOR)
         if len(marks) and marks[0, 2] > CLEAR_MASS and history.look_is_due(5):
             return None  # a catheter may be coming into view
-    sighting = Sighting()
-    sighting.points[leader], sighting.confidence[leader] = end[0]
+    detection = Detection()
+    detection.points[leader], detection.confidence[leader] = end[0]
     if junction:
-        sighting.points[1], sighting.confidence[1] = junction
-    return sighting
+        detection.points[1], detection.confidence[1] = junction
+    return detection

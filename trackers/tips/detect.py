@@ -1,6 +1,7 @@
 """From whole-frame maps to both devices' tips."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import cv2
@@ -8,13 +9,14 @@ import numpy as np
 
 from cathgym.trackers.segmentation.preprocess import Picture
 from cathgym.trackers.segmentation.segmenters import DEVICE, FREE_END, IS_CATHETER
-from cathgym.trackers.temporal.history import History, Sighting
 from cathgym.trackers.tips.entry import Entry, entry_distances
 from cathgym.trackers.tips.junction import class_change, marked_junction
 from cathgym.trackers.tips.path import END_REACH_PX, Trace, trace
 from cathgym.trackers.tips.ridges import centred, spots, three_points, value_at, values_at
 from cathgym.trackers.tips.strands import find_strands
+from cathgym.trackers.types import Detection
 
+NOWHERE = np.full(2, np.nan)
 SPOT_FLOOR = 0.02
 VOUCHED_PX = 20.0
 INFERRED_ENTRY_PX = 70.0  # with no entry given, a device may also come into view far from any edge
@@ -48,8 +50,14 @@ def is_catheter(sight: Sight, share: np.ndarray, widths: np.ndarray) -> bool:
     return vote > 0
 
 
-def find_tips(maps: np.ndarray, picture: Picture, sight: Sight, history: History | None = None) -> Sighting:
-    maps, history = np.ascontiguousarray(maps), history or History()
+def find_tips(
+    maps: np.ndarray,
+    picture: Picture,
+    sight: Sight,
+    favour: Callable[[np.ndarray], np.ndarray] = lambda points: np.ones(len(points)),
+    last_tip: np.ndarray = NOWHERE,
+) -> Detection:
+    maps = np.ascontiguousarray(maps)
     device, marks = maps[DEVICE], len(maps) > FREE_END
     ends = spots(maps[FREE_END], SPOT_FLOOR) if marks else np.zeros((0, 3))
 
@@ -65,35 +73,37 @@ def find_tips(maps: np.ndarray, picture: Picture, sight: Sight, history: History
             entry_distances(sight.entry, picture, points), np.inf if sight.entry else INFERRED_ENTRY_PX
         ),
         opacity,
-        history.favour,
-        history.foremost,
+        favour,
+        last_tip,
     )
     if traced is None:
-        return Sighting()
+        return Detection()
     path = cv2.blur(traced.path, (1, 3), borderType=cv2.BORDER_REPLICATE)
     path, end_certainty = _end_at_mark(path, ends) if marks else _end_at_edge(path, device)
     smooth, widths = centred(device, path)
     path[:-1] = smooth[:-1]
     seen, share = values_at(device, path), values_at(maps[IS_CATHETER], path)
-    sighting = Sighting(path=path)
+    detection = Detection(path=path)
     trust = _trust(traced)
     # With no entry given, any long line may be the device, so the best must lead by more.
     unrivalled = np.clip(traced.lead * 5 + 0.4 if sight.entry else traced.lead * 2, 0, 1)
-    if math.dist(path[-1], history.foremost) < VOUCHED_PX:  # the last frame speaks for this path, gaps and all
+    if math.dist(path[-1], last_tip) < VOUCHED_PX:  # the last frame speaks for this path, gaps and all
         trust, unrivalled = max(trust, 0.85), max(unrivalled, 0.85)
     change, grey = None, picture.grey.astype(np.float32)
     if sight.classes == 3:
         change = marked_junction(maps, grey, picture.white, path) if marks else class_change(path, seen, share)
     leader = 0
     if change is not None:
-        sighting.points[1] = three_points(change.shaft, sight.spacing_px)
-        sighting.catheter_px = float(np.median(widths[: len(change.shaft)][-40:]))
-        sighting.confidence[1] = change.certainty * trust * (1 if sight.entry else unrivalled)
+        detection.points[1] = three_points(change.shaft, sight.spacing_px)
+        detection.catheter_px = float(np.median(widths[: len(change.shaft)][-40:]))
+        detection.confidence[1] = change.certainty * trust * (1 if sight.entry else unrivalled)
     elif (seen > 0.25).any():
         leader = int(is_catheter(sight, share[seen > 0.25][-150:], widths[seen > 0.25][-150:]))
-    sighting.points[leader] = three_points(path[::-1].copy(), sight.spacing_px)
-    sighting.confidence[leader] = end_certainty * trust * unrivalled * (not _goes_under(grey, sighting.points[leader]))
-    return sighting
+    detection.points[leader] = three_points(path[::-1].copy(), sight.spacing_px)
+    detection.confidence[leader] = (
+        end_certainty * trust * unrivalled * (not _goes_under(grey, detection.points[leader]))
+    )
+    return detection
 
 
 def _goes_under(grey: np.ndarray, points: np.ndarray) -> bool:

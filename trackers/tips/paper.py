@@ -10,9 +10,9 @@ from skimage.morphology import skeletonize
 
 from cathgym.trackers.segmentation.preprocess import Picture
 from cathgym.trackers.segmentation.segmenters import DEVICE, IS_CATHETER
-from cathgym.trackers.temporal.history import Sighting
 from cathgym.trackers.tips.detect import Sight
 from cathgym.trackers.tips.entry import SIDES
+from cathgym.trackers.types import Detection
 
 Distance = Callable[[np.ndarray], np.ndarray]
 SAMPLES_PX = (0, 5, 10)
@@ -27,21 +27,21 @@ class PaperThresholds:
     d_max: float = 30.0  # px from the principal structure's tip to a kept component's centroid
 
 
-def paper_tips(maps: np.ndarray, picture: Picture, sight: Sight, thresholds: PaperThresholds) -> Sighting:
+def paper_tips(maps: np.ndarray, picture: Picture, sight: Sight, thresholds: PaperThresholds) -> Detection:
     def from_entry(points: np.ndarray) -> np.ndarray:
         if isinstance(sight.entry, tuple):
             return np.linalg.norm(points - picture.from_frame(np.array(sight.entry)), axis=1)
         way = np.array(SIDES[sight.entry or "bottom"])
         return np.maximum(way, 0) @ maps.shape[:0:-1] - points @ way
 
-    sighting = Sighting()
+    detection = Detection()
     catheter = (maps[IS_CATHETER] > 0.5) & (sight.classes == 3)
     for device, mask in enumerate((~catheter, catheter)):
         pixels = _refine(mask & (maps[DEVICE] > 0.5), from_entry, thresholds)
         if len(pixels):
-            sighting.points[device] = _sample(pixels, from_entry)
-            sighting.confidence[device] = maps[DEVICE][pixels[:, 1], pixels[:, 0]].mean()
-    return sighting
+            detection.points[device] = _sample(pixels, from_entry)
+            detection.confidence[device] = maps[DEVICE][pixels[:, 1], pixels[:, 0]].mean()
+    return detection
 
 
 def _refine(mask: np.ndarray, from_entry: Distance, thresholds: PaperThresholds) -> np.ndarray:
