@@ -105,7 +105,7 @@ def footage(size: tuple[int, int], seeds: range = SEEDS) -> list:
 def tracker(folder: Path) -> None:
     import torch
 
-    from cathgym.trackers.learning.paper_nets import UNet
+    from cathgym.trackers.segmentation.paper_nets import UNet
 
     unet, frame = UNet(3, 16, transformer=False).eval().requires_grad_(False), torch.zeros(1, 1, 512, 512)
     unet_fps = 1 / np.median([seconds(lambda: unet(frame)) for _ in range(8)])

@@ -10,10 +10,10 @@ from PIL import Image
 from cathgym.imaging.synthetic import synthetic_sample
 from cathgym.trackers import Tracker
 from cathgym.trackers.learning.datasets import open_dataset
-from cathgym.trackers.learning.networks import build_network, load_network, save_network
 from cathgym.trackers.learning.recipes import RECIPES, Optimiser, Recipe, softmax_dice_loss
 from cathgym.trackers.learning.training import Plan, train_segmenter
 from cathgym.trackers.segmentation.manifest import SegmenterManifest
+from cathgym.trackers.segmentation.networks import build_network, load_network, save_network
 from cathgym.trackers.types import CATHETER_LABEL, GUIDEWIRE_LABEL, Data
 
 PATH = curve((128, 255), -90, (190, 50))

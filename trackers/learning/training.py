@@ -14,9 +14,9 @@ import torch
 from cathgym.errors import UserError
 from cathgym.storage.output import replacing
 from cathgym.trackers.learning.batches import make_batch
-from cathgym.trackers.learning.networks import build_network, choose_device, load_network, save_network
 from cathgym.trackers.learning.recipes import RECIPES, Optimiser, compact_loss, softmax_dice_loss
 from cathgym.trackers.segmentation.manifest import SegmenterManifest, segmenter_folder
+from cathgym.trackers.segmentation.networks import build_network, choose_device, load_network, save_network
 from cathgym.trackers.segmentation.preprocess import contrast_features, paper_features
 from cathgym.trackers.types import Data, Sample
 

@@ -66,7 +66,7 @@ class TorchSegmenter:
     marks_tips = False
 
     def __init__(self, folder: Path, classes: int) -> None:
-        from cathgym.trackers.learning.networks import choose_device, load_network
+        from cathgym.trackers.segmentation.networks import choose_device, load_network
 
         self.classes = classes
         self._device = choose_device("auto")

@@ -11,9 +11,9 @@ from torch import nn
 
 from cathgym.errors import UserError
 from cathgym.storage.output import replacing
-from cathgym.trackers.learning.compact import CompactNet
-from cathgym.trackers.learning.paper_nets import SegFormer, UNet
+from cathgym.trackers.segmentation.compact import CompactNet
 from cathgym.trackers.segmentation.manifest import ONNX, WEIGHTS, SegmenterManifest
+from cathgym.trackers.segmentation.paper_nets import SegFormer, UNet
 
 
 def build_network(manifest: SegmenterManifest) -> nn.Module:

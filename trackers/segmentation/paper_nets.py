@@ -8,7 +8,7 @@ from torch import nn
 from torch.nn import functional as F
 
 from cathgym.errors import UserError
-from cathgym.trackers.learning.compact import conv_block
+from cathgym.trackers.segmentation.compact import conv_block
 
 MIT_DEPTHS = {
     "b0": [2, 2, 2, 2],
