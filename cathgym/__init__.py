@@ -10,9 +10,10 @@ from cathgym.errors import UserError
 
 if TYPE_CHECKING:
     from cathgym.calibration import Calibration
+    from cathgym.envs.goal import GoalObservation
     from cathgym.envs.wrapper import TrackedObservation
 
-__all__ = ["Calibration", "TrackedObservation", "UserError"]
+__all__ = ["Calibration", "GoalObservation", "TrackedObservation", "UserError"]
 __version__ = "0.1.0"
 
 _root = Path(__file__).resolve().parent.parent
@@ -28,7 +29,11 @@ register("CathTrack-Testbed-v0", "cathgym.testbed.supervisor:make_testbed", nond
 
 
 def __getattr__(name: str) -> Any:
-    modules = {"Calibration": "cathgym.calibration", "TrackedObservation": "cathgym.envs.wrapper"}
+    modules = {
+        "Calibration": "cathgym.calibration",
+        "GoalObservation": "cathgym.envs.goal",
+        "TrackedObservation": "cathgym.envs.wrapper",
+    }
     if name not in modules:
         raise AttributeError(f"module 'cathgym' has no attribute {name!r}")
     return getattr(import_module(modules[name]), name)

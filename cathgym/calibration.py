@@ -14,11 +14,16 @@ from cathgym.errors import UserError
 from cathgym.storage.settings import Settings, read_settings
 
 FORMAT_VERSION = 1
+MAX_R2 = 1.5  # a lens is fitted inside the frame; far beyond it the polynomial would fold back
+INVERSE_ITERATIONS = 20
 Row = tuple[float, float, float]
 
 
 class Lens(Settings):
-    """Radial distortion: a pixel at r half-diagonals from the centre truly lies 1 + k1 r^2 + k2 r^4 times as far."""
+    """Radial distortion: a pixel at r half-diagonals from the centre truly lies 1 + k1 r^2 + k2 r^4 times as far.
+
+    OpenCV's polynomial runs the other way, from true pixels to seen ones, so its coefficients cannot express this.
+    """
 
     centre_px: tuple[float, float]
     half_diagonal_px: float
@@ -30,18 +35,18 @@ class Lens(Settings):
 
     def distort(self, points: np.ndarray) -> np.ndarray:
         guess = points
-        for _ in range(20):
+        for _ in range(INVERSE_ITERATIONS):
             guess = self.centre_px + (points - self.centre_px) / self._gain(guess)
         return guess
 
     def _gain(self, points: np.ndarray) -> np.ndarray:
-        r2 = np.minimum((((points - self.centre_px) / self.half_diagonal_px) ** 2).sum(axis=-1, keepdims=True), 1.5)
+        r2 = np.minimum((((points - self.centre_px) / self.half_diagonal_px) ** 2).sum(axis=-1, keepdims=True), MAX_R2)
         return 1 + self.k1 * r2 + self.k2 * r2**2
 
 
 class _CalibrationFile(Settings):
     format_version: int
-    size_px: tuple[PositiveInt, PositiveInt]
+    size_px: tuple[PositiveInt, PositiveInt] | None = None  # a plain scale fits frames of any size
     residual_mm: float
     matrix: tuple[Row, Row, Row]
     lens: Lens | None = None
@@ -69,7 +74,10 @@ class Calibration:
         if isinstance(value, str | Path):
             stored = read_settings(Path(value), _CalibrationFile, FORMAT_VERSION)
             return cls(cls.of(stored.matrix).matrix, stored.lens, stored.size_px, stored.residual_mm)
-        matrix = np.array(value, float)
+        try:
+            matrix = np.array(value, float)
+        except (TypeError, ValueError):
+            matrix = np.zeros(0)
         if matrix.shape != (3, 3) or not np.isfinite(matrix).all() or not np.linalg.det(matrix):
             raise UserError("a calibration is an invertible 3x3 matrix that maps pixels to mm")
         return cls(matrix)

@@ -16,6 +16,7 @@ from cathgym.scenarios.tree import Branch, VesselTree
 from cathgym.storage.settings import Settings, read_settings
 
 FORMAT_VERSION = 1
+BUILT_IN = re.compile(r"phantom|arch(?:-(?P<number>\d+))?")
 
 
 class _BranchTable(Settings):
@@ -38,10 +39,8 @@ class _Document(Settings):
 
 def load_scenario(source: str | Path) -> Scenario:
     """`phantom`, `arch-N` for the arch with that number, or a TOML file."""
-    if source == "phantom":
-        return flat_phantom()
-    if arch := re.fullmatch(r"arch(?:-(\d+))?", str(source)):
-        return aortic_arch(int(arch[1] or 0))
+    if isinstance(source, str) and (built_in := BUILT_IN.fullmatch(source)):
+        return flat_phantom() if source == "phantom" else aortic_arch(int(built_in["number"] or 0))
     path = Path(source)
     if not path.is_file():
         raise UserError(f"scenario {str(source)!r} is not phantom, arch, arch-N or an existing file")

@@ -1,7 +1,8 @@
 """A navigation problem as data: vessels, targets, devices and the view."""
 
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, lru_cache
+from numbers import Real
 
 import numpy as np
 from pydantic import Field
@@ -27,12 +28,17 @@ class View(Settings):
     secondary_deg: float = 0.0  # about its horizontal, as cranial
     box_mm: tuple[float, float, float, float] | None = None  # left, top, right, bottom; fitted if absent
 
-    @cached_property
+    @property
     def rotation(self) -> np.ndarray:
         """Rows: the image's x, its y, and depth."""
-        a, b = np.radians([self.primary_deg, self.secondary_deg])
-        swing = np.array([[np.cos(a), 0, np.sin(a)], [0, 1, 0], [-np.sin(a), 0, np.cos(a)]])
-        return np.array([[1, 0, 0], [0, np.cos(b), np.sin(b)], [0, -np.sin(b), np.cos(b)]]) @ swing
+        return _rotation(self.primary_deg, self.secondary_deg)
+
+
+@lru_cache(maxsize=256)  # by the angles, since a value kept on the view would outlive `model_copy`
+def _rotation(primary_deg: float, secondary_deg: float) -> np.ndarray:
+    a, b = np.radians([primary_deg, secondary_deg])
+    swing = np.array([[np.cos(a), 0, np.sin(a)], [0, 1, 0], [-np.sin(a), 0, np.cos(a)]])
+    return np.array([[1, 0, 0], [0, np.cos(b), np.sin(b)], [0, -np.sin(b), np.cos(b)]]) @ swing
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,13 +55,6 @@ class Scenario:
     def __post_init__(self) -> None:
         if not self.targets:
             raise UserError(f"scenario {self.name!r} has no targets")
-        for target in self.targets:
-            depth = self.tree.depth_mm[self.target_nodes(target)].max()
-            if depth > self.guidewire.length_mm:
-                raise UserError(
-                    f"the target in {target.branch!r} lies {depth:.0f} mm from the entry, out of reach of a "
-                    f"{self.guidewire.length_mm:.0f} mm guidewire: lengthen it or move the target"
-                )
         if self.catheter.diameter_mm <= self.guidewire.diameter_mm:
             raise UserError("the catheter must be wider than the guidewire inside it")
         trunk = self.tree.along_mm[self.tree.branch_of == 0][-1]
@@ -63,9 +62,16 @@ class Scenario:
             if device.start_mm > min(device.length_mm, trunk):
                 raise UserError(f"start_mm = {device.start_mm:g} is past the end of the device or the first branch")
         for target in self.targets:
-            route = self.tree.route(int(self.target_nodes(target)[-1]))
-            if 2 * self.tree.nodes_mm[route, 3].min() <= self.guidewire.diameter_mm:
-                raise UserError(f"the target in {target.branch!r} is out of reach: the guidewire is wider than the way")
+            self._check_reach(target.branch, int(self.target_nodes(target)[-1]))
+
+    def _check_reach(self, branch: str, node: int) -> None:
+        if (depth := self.tree.depth_mm[node]) > self.guidewire.length_mm:
+            raise UserError(
+                f"the target in {branch!r} lies {depth:.0f} mm from the entry, out of reach of a "
+                f"{self.guidewire.length_mm:.0f} mm guidewire: lengthen it or move the target"
+            )
+        if 2 * self.tree.nodes_mm[self.tree.route(node), 3].min() <= self.guidewire.diameter_mm:
+            raise UserError(f"the target in {branch!r} is out of reach: the guidewire is wider than the way")
 
     @property
     def devices(self) -> tuple[Device, Device]:
@@ -89,9 +95,24 @@ class Scenario:
         return np.arange(first, last + 1) + span.start
 
     def node_at(self, branch: str, along_mm: float) -> int:
-        if along_mm < 0:
+        """The node for a target that the user names."""
+        if not 0 <= along_mm < np.inf:
             raise UserError(f"a target lies 0 mm or more along its branch, not {along_mm:g}")
-        return int(self.target_nodes(Target(branch=branch, from_mm=along_mm, to_mm=along_mm))[0])
+        node = int(self.target_nodes(Target(branch=branch, from_mm=along_mm, to_mm=along_mm))[0])
+        self._check_reach(branch, node)
+        return node
+
+    def choose_target(self, wanted: object, rng: np.random.Generator) -> int:
+        """The node for the `target` option of `reset`: a branch and the mm along it, or None to draw one."""
+        match wanted:
+            case None:
+                return self.draw_target(rng)
+            case (str(branch), Real() as along_mm):
+                try:
+                    return self.node_at(branch, float(along_mm))
+                except UserError as error:
+                    raise UserError(f"in scenario {self.name!r}, {error}") from None
+        raise UserError(f"target is a branch and the mm along it, such as ('left carotid', 40), not {wanted!r:.60}")
 
     def draw_target(self, rng: np.random.Generator) -> int:
         """A node: each stretch is as likely as another, and each place along it."""

@@ -67,6 +67,9 @@ class VesselTree:
             self.spans[branch.name] = span
             start += count
 
+    def __deepcopy__(self, memo: dict[int, object]) -> "VesselTree":
+        return self  # a tree never changes, and what the engines derive from it is kept by its identity
+
     def _attach(self, branch: Branch, span: slice) -> None:
         if branch.parent not in self.spans:
             raise UserError(f"branch {branch.name!r} needs a parent listed before it, not {branch.parent!r}")

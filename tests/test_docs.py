@@ -65,6 +65,7 @@ def test_the_environment_tables():
         *inspect.signature(SimulatedEnv).parameters,
         "segmenter",
         "tracker",
+        "expect",
     }
 
 

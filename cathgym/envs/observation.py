@@ -30,6 +30,10 @@ def layout(action_size: int, roadmap: bool) -> dict[str, slice]:
     }
     if roadmap:
         sizes["roadmap"] = 2 * len(ROADMAP_MM)
+    return end_to_end(sizes)
+
+
+def end_to_end(sizes: dict[str, int]) -> dict[str, slice]:
     ends = np.cumsum(list(sizes.values())).tolist()
     return {name: slice(end - size, end) for (name, size), end in zip(sizes.items(), ends, strict=True)}
 

@@ -1,7 +1,6 @@
 """The simulated environment: a thin loop over an engine, a task and a scene."""
 
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import gymnasium as gym
@@ -9,17 +8,22 @@ import numpy as np
 from gymnasium.spaces import Box
 
 from cathgym import RENDER_METADATA
+from cathgym.envs.lease import Lease
 from cathgym.envs.noise import NoisyTracker, load_noise
 from cathgym.envs.observation import CONTROL_HZ, FULL_MOVE, POINT_SPACING_MM, ObservationBuilder
+from cathgym.envs.options import checked_options
 from cathgym.envs.task import REWARD_TERMS, Task
 from cathgym.errors import UserError
 from cathgym.imaging.degradation import Degradation
-from cathgym.imaging.viewport import Viewport
-from cathgym.physics.centreline import tip_points
+from cathgym.imaging.viewport import DEFAULT_MM_PER_PX, Viewport
+from cathgym.physics.centreline import sample_curve, tip_points
+from cathgym.physics.engine import Engine
 from cathgym.physics.factory import make_engine
 from cathgym.physics.randomisation import TYPICAL, Drive, Randomisation
-from cathgym.scenarios import Scenario, load_scenario
-from cathgym.scenarios.anatomies.arch import Split, draw_arch
+from cathgym.physics.user_engine import UserEngine
+from cathgym.scenarios import Cohort
+from cathgym.scenarios.anatomies.arch import Split
+from cathgym.scenarios.cohort import Member
 from cathgym.scenarios.devices import MIN_INSERTION_MM
 from cathgym.storage.settings import check_choice, validated
 
@@ -28,6 +32,7 @@ if TYPE_CHECKING:
 
 OBSERVATIONS = ("tracked", "true", "noisy", "frames")
 START_SPREAD_MM = 3.0
+MAX_SHAPE_POINTS = 4096
 IMAGINGS = {"fluoro": 1, "camera": 3}  # and their channels
 
 
@@ -39,8 +44,8 @@ class SimulatedEnv(gym.Env[np.ndarray, np.ndarray]):
     def __init__(
         self,
         *,
-        scenario: str | Scenario = "phantom",
-        engine: str | None = None,
+        scenario: Member | Sequence[Member] = "phantom",
+        engine: str | Engine | type | None = None,
         observation: str = "true",
         imaging: str = "fluoro",
         noise: str | dict[str, Any] | list[Any] | None = None,
@@ -52,6 +57,7 @@ class SimulatedEnv(gym.Env[np.ndarray, np.ndarray]):
         point_spacing_mm: float = POINT_SPACING_MM,
         randomise: bool | dict[str, Any] = False,
         anatomies: Split = "train",
+        shape_points: int = 0,
         render_mode: str | None = None,
     ) -> None:
         check_choice("observation", observation, ("true", "noisy", "frames"))
@@ -59,55 +65,65 @@ class SimulatedEnv(gym.Env[np.ndarray, np.ndarray]):
         check_choice("anatomies", anatomies, ("train", "test"))
         if not 0 < point_spacing_mm <= 20:
             raise UserError(f"point_spacing_mm must be above 0 and at most 20, not {point_spacing_mm}")
+        if not isinstance(shape_points, int) or not (shape_points == 0 or 2 <= shape_points <= MAX_SHAPE_POINTS):
+            raise UserError(f"shape_points must be 0, or from 2 to {MAX_SHAPE_POINTS}, not {shape_points!r}")
         if noise is not None and observation != "noisy":
             raise UserError("noise= applies only with observation='noisy'")
         self._noise_models = load_noise("fitted" if noise is None else noise) if observation == "noisy" else []
+        if devices == 1:  # there is no catheter to take the wire for
+            alone = {"swaps": 0.0, "taken_for_sheathed": 0.0}
+            self._noise_models = [model.model_copy(update=alone) for model in self._noise_models]
         self._degrade = validated(Degradation, degrade or {}, "degrade")
         self._randomisation = TYPICAL if randomise is True else validated(Randomisation, randomise or {}, "randomise")
         self._randomised = bool(randomise)
-        self._draw: Callable[[np.random.Generator], Scenario] | None = None
-        if scenario == "arch":
-            self._draw = partial(draw_arch, split=anatomies)
-            scenario = self._draw(np.random.default_rng(0))
-        self._nominal = self.scenario = scenario if isinstance(scenario, Scenario) else load_scenario(scenario)
-        self.engine_name = engine or ("pymunk" if self.scenario.is_flat else "rod")
-        if self.engine_name == "pymunk" and not self.scenario.is_flat:
-            raise UserError("engine='pymunk' needs a flat scenario (z = 0): use engine='rod'")
-        self.engine = make_engine(self.engine_name)
+        self.cohort = Cohort(scenario, anatomies)
+        self._nominal = self.scenario = next(iter(self.cohort.members.values()))
+        self.engine_name, self._engine = _lease_engine(engine, self.cohort)
         self.imaging, self.render_mode, self.point_spacing_mm = imaging, render_mode, float(point_spacing_mm)
-        self._framing = frame_size, mm_per_px
+        self._framing = _common_framing(self.cohort, frame_size, mm_per_px)
         self.viewport = Viewport(self.scenario, *self._framing)
         self._frames = observation == "frames"
         self._builder = ObservationBuilder(2 * devices, roadmap, devices)
         self.roadmap, self.devices = roadmap, devices
+        self.tracking_defaults = {"roadmap": roadmap, "devices": devices, "point_spacing_mm": self.point_spacing_mm}
+        self._shape_shares = np.linspace(1, 0, shape_points)  # of each inserted length, from the tip
         self.layout = self._builder.layout
         self.action_space = Box(-1, 1, (2 * devices,), np.float32)
         image_space = Box(0, 255, (*self.viewport.shape, IMAGINGS[imaging]), np.uint8)
         self.observation_space = image_space if self._frames else self._builder.space
 
+    @property
+    def engine(self) -> Engine:
+        return self._engine.value
+
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[np.ndarray, dict[str, Any]]:
+        options = checked_options(options, ("target", "scenario"))
         super().reset(seed=seed)
         # Separate streams keep one seed the same episode in every observation mode.
         anatomy_seed, self._imaging_seed, mechanics_seed, noise_seed = self.np_random.integers(2**63, size=4)
         rng = np.random.default_rng(anatomy_seed)
-        if self._draw:
-            self._nominal = self._draw(rng)
-            self.viewport = Viewport(self._nominal, *self._framing)
-        self.scenario = scenario = self._nominal
+        member = options["scenario"] if "scenario" in options else self.cohort.choose(anatomy_seed)
+        scenario = self.cohort.scenario(member, rng)
+        starts = [min(d.start_mm + rng.uniform(-1, 1) * START_SPREAD_MM, d.length_mm) for d in scenario.devices]
+        if self.devices == 1:  # the catheter stays in the entry, as an introducer
+            starts[1] = MIN_INSERTION_MM
+        rotations = rng.uniform(0, 2 * np.pi, 2)
+        target = scenario.choose_target(options.get("target"), rng)
+        if scenario is not self._nominal:
+            self.viewport = Viewport(scenario, *self._framing)
+        self.scenario = self._nominal = scenario
         if self._randomised:
             mechanics = np.random.default_rng(mechanics_seed)
             self.scenario = self._randomisation.vary(scenario, mechanics)
             self._drive = Drive(self._randomisation, mechanics)
-        starts = [min(d.start_mm + rng.uniform(-1, 1) * START_SPREAD_MM, d.length_mm) for d in scenario.devices]
-        if self.devices == 1:  # the catheter stays in the entry, as an introducer
-            starts[1] = MIN_INSERTION_MM
-        self.engine.reset(self.scenario, np.array(starts), rng.uniform(0, 2 * np.pi, 2))
+        self._engine.take().reset(self.scenario, np.array(starts), rotations)
+        self._view_rotation = scenario.view.rotation
         self._scene: Scene | None = None
         self._frame: np.ndarray | None = None
         self._steps = 0
-        self.task = Task(scenario, scenario.draw_target(rng), self._locate())
+        self.task = Task(scenario, target, self._locate())
         if self._noise_models:
             errors = np.random.default_rng(noise_seed)
             self._noise = NoisyTracker(self._noise_models[errors.integers(len(self._noise_models))], errors)
@@ -147,9 +163,10 @@ class SimulatedEnv(gym.Env[np.ndarray, np.ndarray]):
 
     def move(self, move: np.ndarray) -> tuple[bool, tuple[float, ...]]:
         """Move the devices by mm and rad, in the action's order. Returns arrival and the reward's terms."""
-        self.engine.step(move[::2].copy(), move[1::2].copy())
+        engine = self.engine
+        engine.step(move[::2].copy(), move[1::2].copy())
         self._frame = None
-        return self.task.judge(self._locate(), self.engine.wall_force_n)
+        return self.task.judge(self._locate(), engine.wall_force_n)
 
     def render(self) -> np.ndarray | None:  # type: ignore[override]
         if self.render_mode is None:
@@ -159,6 +176,9 @@ class SimulatedEnv(gym.Env[np.ndarray, np.ndarray]):
         to_px = self.viewport.calibration.to_px
         found = np.array([not self._sheathed, True])
         return draw_overlay(self.frame(), to_px(self._points_mm), found, to_px(self.task.target_mm))
+
+    def close(self) -> None:
+        self._engine.release()
 
     @property
     def scene(self) -> "Scene":
@@ -176,15 +196,16 @@ class SimulatedEnv(gym.Env[np.ndarray, np.ndarray]):
         return self._frame
 
     def _locate(self) -> np.ndarray:
-        engine, view = self.engine, self.scenario.view.rotation
+        engine = self.engine
+        inserted_mm = engine.inserted_mm
         self._points_mm, tip_mm = tip_points(
-            engine.nodes_mm, engine.arc_mm, engine.inserted_mm, view, self.point_spacing_mm
+            engine.nodes_mm, engine.arc_mm, inserted_mm, self._view_rotation, self.point_spacing_mm
         )
-        self._sheathed = bool(engine.inserted_mm[0] <= engine.inserted_mm[1])
+        self._sheathed = bool(inserted_mm[0] <= inserted_mm[1])
         return tip_mm
 
     def _info(self, arrived: bool, terms: tuple[float, ...]) -> dict[str, Any]:
-        seen = self._points_mm.copy()
+        engine, seen = self.engine, self._points_mm.copy()
         if self._sheathed:
             seen[0] = seen[1]
         info = {
@@ -194,10 +215,14 @@ class SimulatedEnv(gym.Env[np.ndarray, np.ndarray]):
             "found": np.array((not self._sheathed, True)),
             "sheathed": self._sheathed,
             "target_mm": self.task.target_mm.copy(),
-            "wall_force_n": self.engine.wall_force_n,
-            "tip_force_n": self.engine.tip_force_n,
+            "wall_force_n": engine.wall_force_n,
+            "tip_force_n": engine.tip_force_n,
         }
         info.update(zip(REWARD_TERMS, terms, strict=True))
+        if len(self._shape_shares):
+            at_mm = np.outer(engine.inserted_mm, self._shape_shares).ravel()
+            info["shape_mm"] = sample_curve(engine.nodes_mm, engine.arc_mm, at_mm).reshape(2, -1, 3)
+            info["inserted_mm"] = engine.inserted_mm.copy()
         return info
 
     def _sense(self, info: dict[str, Any]) -> tuple[np.ndarray, np.ndarray]:
@@ -214,15 +239,54 @@ class SimulatedEnv(gym.Env[np.ndarray, np.ndarray]):
         return self.frame().copy(), info
 
 
+def _lease_engine(wanted: str | Engine | type | None, cohort: Cohort) -> tuple[str, Lease[Engine]]:
+    """One engine serves the whole cohort, so that its members differ only in anatomy."""
+    if wanted is None:
+        wanted = "pymunk" if cohort.is_flat else "rod"
+    if wanted == "pymunk" and not cohort.is_flat:
+        name = next(name for name, scenario in cohort.members.items() if not scenario.is_flat)
+        raise UserError(f"engine='pymunk' needs a flat scenario (z = 0), and {name!r} is not: use engine='rod'")
+    engine = make_engine(wanted)
+    if isinstance(engine, UserEngine):
+        return engine.name, Lease("engine", engine, engine.engine)
+    return str(wanted), Lease("engine", engine, engine)
+
+
+def _common_framing(
+    cohort: Cohort, frame_size: int | list[int] | None, mm_per_px: float | None
+) -> tuple[int | list[int] | None, float | None]:
+    """The observation space is fixed, so with no size given every member gets a frame that would hold any."""
+    if len(cohort.members) == 1:
+        return frame_size, mm_per_px
+    shapes = []
+    for name, scenario in cohort.members.items():
+        try:
+            shapes.append(Viewport(scenario, frame_size, mm_per_px).shape)
+        except UserError as error:
+            raise UserError(f"scenario {name!r}: {error}") from None
+    if frame_size is not None:
+        return frame_size, mm_per_px
+    return np.max(shapes, axis=0).tolist(), mm_per_px or DEFAULT_MM_PER_PX
+
+
 def make_simulated(
-    *, observation: str = "tracked", segmenter: Any = None, tracker: Any = None, **settings: Any
+    *,
+    observation: str = "tracked",
+    segmenter: Any = None,
+    tracker: Any = None,
+    expect: str | None = None,
+    **settings: Any,
 ) -> gym.Env:
     check_choice("observation", observation, OBSERVATIONS)
+    tracking = {"segmenter": segmenter, "tracker": tracker, "expect": expect}
+    tracking = {name: value for name, value in tracking.items() if value is not None and value != "bundled"}
     if observation != "tracked":
+        if tracking:
+            raise UserError(f"{next(iter(tracking))}= applies only with observation='tracked', not {observation!r}")
         return SimulatedEnv(observation=observation, **settings)
     from cathgym.envs.wrapper import TrackedObservation
 
-    return TrackedObservation(SimulatedEnv(observation="frames", **settings), segmenter=segmenter, tracker=tracker)
+    return TrackedObservation(SimulatedEnv(observation="frames", **settings), **tracking)
 
 
 make_simulated.metadata = RENDER_METADATA  # type: ignore[attr-defined]

@@ -42,6 +42,7 @@ class Task:
         self._span, self._goal = tree.spans[self.branch], tree.nodes_mm[node, :3].tolist()
         self._scenario, self.node = scenario, node
         self.left_mm = self._measure(tip_mm)[0]
+        self._bonus = ARRIVAL_BONUS  # paid once, however long the caller steps on
 
     def route_mm(self) -> np.ndarray:
         """The centreline from the entry to the target, in the viewing plane."""
@@ -57,7 +58,9 @@ class Task:
         arrived = in_branch and math.dist(tip_mm.tolist(), self._goal) <= ARRIVAL_MM
         progress, self.left_mm = self.left_mm - left_mm, left_mm
         force = FORCE_COST_PER_N * max(wall_force_n - FREE_FORCE_N, 0.0)
-        return arrived, (PROGRESS_PER_MM * progress, -STEP_COST, -force, ARRIVAL_BONUS * arrived)
+        bonus = self._bonus * arrived
+        self._bonus -= bonus
+        return arrived, (PROGRESS_PER_MM * progress, -STEP_COST, -force, bonus)
 
     def _measure(self, tip_mm: np.ndarray) -> tuple[float, bool]:
         return _way_left(self._nodes, self._distances, tip_mm, self._span.start, self._span.stop)

@@ -14,6 +14,7 @@ from gymnasium.spaces import Box
 from cathgym import RENDER_METADATA
 from cathgym.calibration import Calibration
 from cathgym.envs.observation import CONTROL_HZ
+from cathgym.envs.options import checked_options
 from cathgym.envs.wrapper import TrackedObservation
 from cathgym.imaging.viewport import DEFAULT_MM_PER_PX
 from cathgym.trackers.io.camera import NewestFrame
@@ -68,6 +69,7 @@ class VideoEnv(gym.Env[np.ndarray, np.ndarray]):
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[np.ndarray, dict[str, Any]]:
+        checked_options(options, ())
         super().reset(seed=seed)
         self.close()
         self._frames = _at_control_rate(self._source)

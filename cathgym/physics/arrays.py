@@ -1,13 +1,30 @@
 """A scenario as the flat arrays that the compiled kernels read."""
 
-from functools import lru_cache
-from typing import NamedTuple
+from collections.abc import Callable
+from functools import wraps
+from typing import NamedTuple, TypeVar
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from scipy.spatial import KDTree
 
 from cathgym.scenarios import Scenario, VesselTree
 from cathgym.scenarios.devices import MIN_INSERTION_MM
+
+T = TypeVar("T")
+
+
+def once_per_tree(derive: Callable[[VesselTree], T]) -> Callable[[VesselTree], T]:
+    """Keeps a result as long as its tree lives: a cohort's for the whole run, and a drawn arch's for one episode."""
+    results: WeakKeyDictionary[VesselTree, T] = WeakKeyDictionary()
+
+    @wraps(derive)
+    def cached(tree: VesselTree) -> T:
+        if tree not in results:
+            results[tree] = derive(tree)
+        return results[tree]
+
+    return cached
 
 
 class Walls(NamedTuple):
@@ -18,7 +35,7 @@ class Walls(NamedTuple):
     neighbours: np.ndarray
 
 
-@lru_cache(maxsize=2)
+@once_per_tree
 def wall_table(tree: VesselTree) -> Walls:
     nodes, n = tree.nodes_mm, len(tree.nodes_mm)
     step = np.diff(nodes, axis=0, append=nodes[-1:])

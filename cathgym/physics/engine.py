@@ -13,7 +13,9 @@ MAX_PENETRATION_MM = 0.35  # of a device's surface into the wall; a move that ne
 class Engine(Protocol):
     """A guidewire in a catheter. Pairs are ordered guidewire, catheter."""
 
-    inserted_mm: np.ndarray  # (2,)
+    @property
+    def inserted_mm(self) -> np.ndarray:
+        """(2,): the length of each device past the entry."""
 
     @property
     def nodes_mm(self) -> np.ndarray:
@@ -28,8 +30,11 @@ class Engine(Protocol):
         """The largest force at any contact."""
 
     @property
-    def tip_force_n(self) -> float: ...
+    def tip_force_n(self) -> float:
+        """The force on the foremost tip."""
 
-    def reset(self, scenario: Scenario, inserted_mm: np.ndarray, rotation_rad: np.ndarray) -> None: ...
+    def reset(self, scenario: Scenario, inserted_mm: np.ndarray, rotation_rad: np.ndarray) -> None:
+        """Start an episode with the devices this far into the first branch, and turned by these angles."""
 
-    def step(self, advance_mm: np.ndarray, rotate_rad: np.ndarray) -> None: ...
+    def step(self, advance_mm: np.ndarray, rotate_rad: np.ndarray) -> None:
+        """Move each device at the entry, and let them come to rest. The engine keeps them within their lengths."""

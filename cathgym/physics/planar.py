@@ -5,7 +5,6 @@ whatever momentum they gained, and mass and time are in units that keep the expl
 """
 
 import math
-from functools import lru_cache
 from itertools import accumulate
 
 import cv2
@@ -16,7 +15,7 @@ from skimage.measure import find_contours
 
 from cathgym.errors import UserError
 from cathgym.imaging.strokes import Lumen
-from cathgym.physics.arrays import device_table, wall_table
+from cathgym.physics.arrays import device_table, once_per_tree, wall_table
 from cathgym.physics.engine import DRIVE_FORCE_N, MAX_PENETRATION_MM
 from cathgym.physics.rod import kernels as k
 from cathgym.scenarios import Scenario, VesselTree
@@ -32,7 +31,7 @@ MOTION = POSE | batch.BodyFields.VELOCITY | batch.BodyFields.ANGULAR_VELOCITY
 NO_SELF_CONTACT = pymunk.ShapeFilter(group=1)
 
 
-@lru_cache(maxsize=2)
+@once_per_tree
 def _outlines(tree: VesselTree) -> list[np.ndarray]:
     """The lumen's closed outlines, with an introducer behind the entry for links on their way in."""
     grid_mm = 0.4
