@@ -12,6 +12,7 @@ from pydantic import Field
 
 from cathgym.envs.observation import CONTROL_HZ
 from cathgym.errors import UserError
+from cathgym.physics.arrays import record_type
 from cathgym.storage.settings import Pair, Settings, read_settings, validated
 
 FORMAT_VERSION = 1
@@ -96,41 +97,72 @@ def noise_toml(models: list[NoiseModel]) -> str:
     return tomlkit.dumps(_NoiseFile(format_version=FORMAT_VERSION, models=models).model_dump())
 
 
+XY, POINTS = (float, 2), (float, (3, 2))
+# One device's part of a noise model.
+ERRORS = record_type(
+    jitter_mm=XY,
+    point_jitter_mm=float,
+    memory=float,
+    bias_mm=float,
+    dropout=(float, 2),  # this and the next are from `_chain`
+    outlier=(float, 2),
+    outlier_mm=float,
+    taken_for_sheathed=float,
+    swaps=float,
+)
+# What one device's errors carry from frame to frame. Jitters have unit variance.
+STATE = record_type(jitter=XY, point_jitter=POINTS, outlier_mm=XY, dropped=bool, outlying=bool, taken_for_sheathed=bool)
+# One device's random numbers for one frame.
+NORMALS = record_type(jitter=XY, point_jitter=POINTS, outlier=XY)
+UNIFORMS = record_type(dropout=float, outlier=float, taken_for_sheathed=float, swap=float)
+NORMAL_COUNT, UNIFORM_COUNT = (2 * kind.itemsize // 8 for kind in (NORMALS, UNIFORMS))  # for both devices
+
+
+@njit(cache=True)
+def _in_burst(was: bool, chances: np.ndarray, uniform: float) -> bool:
+    """One step of a two-state Markov chain."""
+    start, go_on = chances
+    return uniform < (go_on if was else start)
+
+
 @njit(cache=True)
 def _corrupt(
     points: np.ndarray,
     found: np.ndarray,
-    table: np.ndarray,
-    state: np.ndarray,
-    normal: np.ndarray,
-    uniform: np.ndarray,
+    models: np.ndarray,
+    states: np.ndarray,
+    normal_draws: np.ndarray,
+    uniform_draws: np.ndarray,
 ) -> None:
-    """In place. A device's `state`: four jitters, an outlier's offset, and three flags of the bursts."""
-    memory, fresh = table[0, 3], math.sqrt(1 - table[0, 3] ** 2)
+    """Change `points`, `found` and `states` in place."""
+    normals, uniforms = normal_draws.view(NORMALS), uniform_draws.view(UNIFORMS)
     for device in range(2):
-        p, s, t = points[device], state[device], table[device]
-        for burst in range(2):  # two-state Markov chains: dropout, outlier
-            s[10 + burst] = uniform[device, burst] < (t[6 + 2 * burst] if s[10 + burst] else t[5 + 2 * burst])
-        if not s[10]:
-            s[12] = uniform[device, 2] < t[10]
-        ahead = p[0] - p[1]
-        ahead *= t[4] / (math.hypot(ahead[0], ahead[1]) + 1e-9)
+        model, state, normal, uniform = models[device], states[device], normals[device], uniforms[device]
+        state.dropped = _in_burst(state.dropped, model.dropout, uniform.dropout)
+        state.outlying = _in_burst(state.outlying, model.outlier, uniform.outlier)
+        if not state.dropped:  # a burst keeps the kind and the offset that it began with
+            state.taken_for_sheathed = uniform.taken_for_sheathed < model.taken_for_sheathed
+        ahead = points[device, 0] - points[device, 1]
+        ahead *= model.bias_mm / (math.hypot(ahead[0], ahead[1]) + 1e-9)
+        memory, fresh = model.memory, math.sqrt(1 - model.memory**2)
         for axis in range(2):
-            s[axis] = memory * s[axis] + fresh * normal[device, axis]
-            if not s[11]:
-                s[8 + axis] = t[9] * normal[device, 8 + axis]
+            state.jitter[axis] = memory * state.jitter[axis] + fresh * normal.jitter[axis]
+            if not state.outlying:
+                state.outlier_mm[axis] = model.outlier_mm * normal.outlier[axis]
+            shared_mm, outlier_mm = model.jitter_mm[axis] * state.jitter[axis], state.outlying * state.outlier_mm[axis]
             for point in range(3):
-                own = 2 + 2 * point + axis
-                s[own] = memory * s[own] + fresh * normal[device, own]
-                p[point, axis] += t[axis] * s[axis] + t[2] * s[own] + ahead[axis] + s[11] * s[8 + axis]
-    if found[0] and uniform[0, 3] < table[0, 11]:
-        wire = points[0].copy()
-        points[0], points[1] = points[1], wire
-    if state[1, 10]:
+                own = memory * state.point_jitter[point, axis] + fresh * normal.point_jitter[point, axis]
+                state.point_jitter[point, axis] = own
+                points[device, point, axis] += shared_mm + model.point_jitter_mm * own + ahead[axis] + outlier_mm
+    wire, catheter = states[0], states[1]
+    if found[0] and uniforms[0].swap < models[0].swaps:
+        wire_points = points[0].copy()
+        points[0], points[1] = points[1], wire_points
+    if catheter.dropped:
         points[1], found[1] = np.nan, False
-    if not found[0] or (state[0, 10] and state[0, 12]):
+    if not found[0] or (wire.dropped and wire.taken_for_sheathed):
         points[0], found[0] = points[1], False
-    elif state[0, 10]:
+    elif wire.dropped:
         points[0], found[0] = np.nan, False
 
 
@@ -147,26 +179,22 @@ class NoisyTracker:
 
     def __init__(self, model: NoiseModel, rng: np.random.Generator) -> None:
         self._rng = rng
-        self._table = np.array(
-            [
-                (
-                    *(factor * sigma for sigma in (*model.jitter_mm, model.point_jitter_mm)),
-                    model.memory,
-                    model.bias_mm[device],
-                    *_chain(model.dropout[device], model.burst_frames),
-                    *_chain(model.outliers[device], model.outlier_frames),
-                    model.outlier_mm,
-                    model.taken_for_sheathed,
-                    model.swaps,
-                )
-                for device, factor in enumerate((1.0, model.catheter_factor))
-            ]
-        )
-        self._state = np.zeros((2, 13))
-        self._state[:, :10] = rng.standard_normal((2, 10)) * ([1] * 8 + [model.outlier_mm] * 2)
-        self._state[:, 10:] = rng.random((2, 3)) < np.transpose(
-            [model.dropout, model.outliers, [model.taken_for_sheathed] * 2]
-        )
+        self._models = models = np.zeros(2, ERRORS)
+        factors = np.array([1.0, model.catheter_factor])
+        models["jitter_mm"] = np.outer(factors, model.jitter_mm)
+        models["point_jitter_mm"] = factors * model.point_jitter_mm
+        models["dropout"] = [_chain(share, model.burst_frames) for share in model.dropout]
+        models["outlier"] = [_chain(share, model.outlier_frames) for share in model.outliers]
+        for name in ("memory", "bias_mm", "outlier_mm", "taken_for_sheathed", "swaps"):
+            models[name] = getattr(model, name)
+        # Each process starts from its steady state.
+        self._states = states = np.zeros(2, STATE)
+        normals = rng.standard_normal(NORMAL_COUNT).view(NORMALS)
+        states["jitter"], states["point_jitter"] = normals["jitter"], normals["point_jitter"]
+        states["outlier_mm"] = normals["outlier"] * model.outlier_mm
+        dropout, outlier, sheathed = rng.random((2, 3)).T
+        states["dropped"], states["outlying"] = dropout < model.dropout, outlier < model.outliers
+        states["taken_for_sheathed"] = sheathed < model.taken_for_sheathed
         turn, scale = math.radians(model.rotation_deg) * rng.normal(), 1 + model.scale_error * rng.normal()
         self._warp = scale * np.array([[math.cos(turn), math.sin(turn)], [-math.sin(turn), math.cos(turn)]])
         self._offset = model.offset_mm * rng.standard_normal(2)
@@ -182,12 +210,6 @@ class NoisyTracker:
             found = self._past[self._late < 0.5][1]
         points_mm = points_mm @ self._warp + self._offset if self._miscalibrated else points_mm.copy()
         found = found.copy()
-        _corrupt(
-            points_mm,
-            found,
-            self._table,
-            self._state,
-            self._rng.standard_normal((2, 10)),
-            self._rng.random((2, 4)),
-        )
+        normals, uniforms = self._rng.standard_normal(NORMAL_COUNT), self._rng.random(UNIFORM_COUNT)
+        _corrupt(points_mm, found, self._models, self._states, normals, uniforms)
         return points_mm, found

@@ -1,10 +1,13 @@
 """The one observation builder. True, tracked and real points all reach a policy through it."""
 
+from itertools import accumulate
+
 import numpy as np
 from gymnasium.spaces import Box
 from numba import njit
 
 from cathgym.errors import UserError
+from cathgym.physics.arrays import record_type
 from cathgym.scenarios.tree import arc_lengths
 
 CONTROL_HZ = 7.5
@@ -15,88 +18,100 @@ MAX_AGE_S = 5.0
 ACTION_HISTORY = 3
 ROADMAP_MM = np.array([0.0, 5, 10, 16, 23, 32, 44, 60])  # along the route, from its point nearest the tip
 LIMIT = 20.0
+DEVICE_SIZE = 6  # x and y of T0, T1 and T2
 
 
-def layout(action_size: int, roadmap: bool) -> dict[str, slice]:
-    """Where each named part lies in the observation."""
-    sizes = {
-        "points": 12,
-        "last_points": 12,
+def _terms(action_size: int, roadmap: bool) -> dict[str, int]:
+    """The observation's terms in order, with their sizes."""
+    return {
+        "points": 2 * DEVICE_SIZE,
+        "last_points": 2 * DEVICE_SIZE,
         "found": 2,
         "age": 2,
         "target": 2,
         "to_target": 2,
         "actions": ACTION_HISTORY * action_size,
+        "roadmap": 2 * len(ROADMAP_MM) * roadmap,
     }
-    if roadmap:
-        sizes["roadmap"] = 2 * len(ROADMAP_MM)
-    return end_to_end(sizes)
+
+
+STARTS = record_type(**dict.fromkeys(_terms(0, False), int), end=int)  # each term's first index
+MEMORY = record_type(points_mm=(float, (2, 3, 2)), age_s=(float, 2), target_mm=(float, 2))
+WAYPOINT = record_type(point_mm=(float, 2), arc_mm=float)
+
+
+def layout(action_size: int, roadmap: bool) -> dict[str, slice]:
+    """Where each named part lies in the observation."""
+    return end_to_end({name: size for name, size in _terms(action_size, roadmap).items() if size})
 
 
 def end_to_end(sizes: dict[str, int]) -> dict[str, slice]:
-    ends = np.cumsum(list(sizes.values())).tolist()
+    ends = accumulate(sizes.values())
     return {name: slice(end - size, end) for (name, size), end in zip(sizes.items(), ends, strict=True)}
 
 
 @njit(cache=True)
 def _look_ahead(route: np.ndarray, tip: np.ndarray, out: np.ndarray) -> None:
-    """`route` has rows of x, y and arc length."""
-    nearest, here = 1e18, 0.0
+    """Write the roadmap from a route of WAYPOINTs."""
+    nearest, here = np.inf, 0.0
     for i in range(len(route) - 1):
-        dx, dy = route[i + 1, 0] - route[i, 0], route[i + 1, 1] - route[i, 1]
-        x, y = tip[0] - route[i, 0], tip[1] - route[i, 1]
+        a, b = route[i], route[i + 1]
+        dx, dy = b.point_mm[0] - a.point_mm[0], b.point_mm[1] - a.point_mm[1]
+        x, y = tip[0] - a.point_mm[0], tip[1] - a.point_mm[1]
         t = min(max((x * dx + y * dy) / (dx * dx + dy * dy + 1e-12), 0.0), 1.0)
         gap = (x - t * dx) ** 2 + (y - t * dy) ** 2
         if gap < nearest:
-            nearest, here = gap, route[i, 2] + t * (route[i + 1, 2] - route[i, 2])
+            nearest, here = gap, a.arc_mm + t * (b.arc_mm - a.arc_mm)
     i = 0
     for k, ahead in enumerate(ROADMAP_MM):
-        while i < len(route) - 2 and route[i + 1, 2] < here + ahead:
+        while i < len(route) - 2 and route[i + 1].arc_mm < here + ahead:
             i += 1
-        t = min((here + ahead - route[i, 2]) / (route[i + 1, 2] - route[i, 2] + 1e-12), 1.0)
+        a, b = route[i], route[i + 1]
+        t = min((here + ahead - a.arc_mm) / (b.arc_mm - a.arc_mm + 1e-12), 1.0)
         for axis in range(2):
-            at = route[i, axis] + t * (route[i + 1, axis] - route[i, axis])
+            at = a.point_mm[axis] + t * (b.point_mm[axis] - a.point_mm[axis])
             out[2 * k + axis] = (at - tip[axis]) / NEAR_MM
 
 
 @njit(cache=True)
 def _advance(
-    held: np.ndarray,
-    age: np.ndarray,
+    starts: np.ndarray,
+    memories: np.ndarray,
     actions: np.ndarray,
-    target: np.ndarray,
     route: np.ndarray,
     points: np.ndarray,
     found: np.ndarray,
     action: np.ndarray,
     elapsed_s: float,
 ) -> np.ndarray:
-    """Update the history in place, and write the observation in the order of `layout`."""
-    out = np.empty(32 + len(actions) + (2 * len(ROADMAP_MM) if len(route) else 0), np.float32)
+    """Update the memory and the actions in place, and write the observation. The first two arrays have one record."""
+    start, memory = starts[0], memories[0]
+    held, age, target = memory.points_mm, memory.age_s, memory.target_mm
+    out = np.empty(start.end, np.float32)
     for device in range(2):
         known = np.isfinite(points[device].sum())
         age[device] = 0.0 if found[device] else min(age[device] + elapsed_s, MAX_AGE_S)
-        out[24 + device], out[26 + device] = found[device], age[device]
+        out[start.found + device], out[start.age + device] = found[device], age[device]
         for axis in range(2):
-            last, at = held[device, 0, axis], 6 * device + axis
+            now, last = start.points + DEVICE_SIZE * device + axis, start.last_points + DEVICE_SIZE * device + axis
+            last_tip = held[device, 0, axis]
+            tip = points[device, 0, axis] if known else last_tip
+            held[device, 0, axis] = tip
+            out[now], out[last] = tip / POSITION_MM, (last_tip - tip) / MOTION_MM
             for point in (1, 2):
-                out[12 + at + 2 * point] = (held[device, point, axis] - last) / OFFSET_MM
-            if known:
-                held[device, :, axis] = points[device, :, axis]
-            tip = held[device, 0, axis]
-            out[at], out[12 + at] = tip / POSITION_MM, (last - tip) / MOTION_MM
-            for point in (1, 2):
-                out[at + 2 * point] = (held[device, point, axis] - tip) / OFFSET_MM
+                out[last + 2 * point] = (held[device, point, axis] - last_tip) / OFFSET_MM
+                if known:
+                    held[device, point, axis] = points[device, point, axis]
+                out[now + 2 * point] = (held[device, point, axis] - tip) / OFFSET_MM
+    wire_tip = np.array([held[0, 0, 0], held[0, 0, 1]])
     for axis in range(2):
-        out[28 + axis], out[30 + axis] = (
-            target[axis] / POSITION_MM,
-            (target[axis] - held[0, 0, axis]) / NEAR_MM,
-        )
+        out[start.target + axis] = target[axis] / POSITION_MM
+        out[start.to_target + axis] = (target[axis] - wire_tip[axis]) / NEAR_MM
     for i in range(len(actions) - 1, -1, -1):
         actions[i] = action[i] if i < len(action) else actions[i - len(action)]
-        out[32 + i] = actions[i]
+        out[start.actions + i] = actions[i]
     if len(route):
-        _look_ahead(route, held[0, 0], out[32 + len(actions) :])
+        _look_ahead(route, wire_tip, out[start.roadmap :])
     for i in range(len(out)):
         out[i] = min(max(out[i], -LIMIT), LIMIT)
     return out
@@ -111,8 +126,14 @@ class ObservationBuilder:
         if not isinstance(roadmap, bool):
             raise UserError(f"roadmap must be true or false, not {roadmap!r}")
         self.layout = layout(action_size, roadmap)
-        self.space = Box(-LIMIT, LIMIT, (max(part.stop for part in self.layout.values()),), np.float32)
-        self._action_size = action_size
+        self._starts = np.array([tuple(accumulate(_terms(action_size, roadmap).values(), initial=0))], STARTS)
+        self.space = Box(-LIMIT, LIMIT, (self._starts["end"].item(),), np.float32)
+        self._action_size, self._roadmap = action_size, roadmap
+
+    @property
+    def points_mm(self) -> np.ndarray:
+        """A copy of the points in the last observation."""
+        return self._memory["points_mm"][0].copy()
 
     def reset(
         self,
@@ -122,16 +143,19 @@ class ObservationBuilder:
         target_mm: np.ndarray,
         route_mm: np.ndarray | None = None,
     ) -> np.ndarray:
-        self.points_mm = np.where(np.isfinite(points_mm), points_mm, entry_mm)
-        route = np.zeros((0, 3))
-        if route_mm is not None:
-            route_mm = np.asarray(route_mm, float)
-            if route_mm.ndim != 2 or route_mm.shape[1] != 2 or len(route_mm) < 2 or not np.isfinite(route_mm).all():
-                raise UserError("route_mm is two or more finite (x, y) points, from the entry to the target")
-            route = np.column_stack([route_mm, arc_lengths(route_mm)])
-        actions = np.zeros(ACTION_HISTORY * self._action_size)
-        self._state = self.points_mm, np.zeros(2), actions, np.array(target_mm, float), route
+        self._memory, self._actions = np.zeros(1, MEMORY), np.zeros(ACTION_HISTORY * self._action_size)
+        self._memory["points_mm"] = np.where(np.isfinite(points_mm), points_mm, entry_mm)
+        self.aim(target_mm, route_mm)
         return self.step(points_mm, found, np.zeros(self._action_size), 0.0)
 
+    def aim(self, target_mm: np.ndarray, route_mm: np.ndarray | None) -> None:
+        """Set the target for the steps to come, and the route to it, which only a roadmap needs."""
+        self._memory["target_mm"] = target_mm
+        self._route = np.zeros(0, WAYPOINT)
+        if self._roadmap:
+            assert route_mm is not None, "a roadmap needs a route"
+            self._route = np.zeros(len(route_mm), WAYPOINT)
+            self._route["point_mm"], self._route["arc_mm"] = route_mm, arc_lengths(route_mm)
+
     def step(self, points_mm: np.ndarray, found: np.ndarray, action: np.ndarray, elapsed_s: float) -> np.ndarray:
-        return _advance(*self._state, points_mm, found, action, elapsed_s)
+        return _advance(self._starts, self._memory, self._actions, self._route, points_mm, found, action, elapsed_s)

@@ -140,7 +140,7 @@ class SimulatedEnv(gym.Env[np.ndarray, np.ndarray]):
         entry_mm = self.viewport.calibration.to_mm(self.viewport.entry_px)
         route_mm = self.task.route_mm() if self.roadmap else None
         observation = self._builder.reset(*self._sense(info), entry_mm, self.task.target_mm, route_mm)
-        info["points_mm"] = self._builder.points_mm.copy()
+        info["points_mm"] = self._builder.points_mm
         return observation, info
 
     def step(self, action: np.ndarray) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
@@ -158,7 +158,7 @@ class SimulatedEnv(gym.Env[np.ndarray, np.ndarray]):
             observation, info = self._observe_frame(info)
         else:
             observation = self._builder.step(*self._sense(info), action, 1 / CONTROL_HZ)
-            info["points_mm"] = self._builder.points_mm.copy()
+            info["points_mm"] = self._builder.points_mm
         return observation, sum(terms), arrived, not arrived and self._steps >= self.scenario.max_steps, info
 
     def move(self, move: np.ndarray) -> tuple[bool, tuple[float, ...]]:

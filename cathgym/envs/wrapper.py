@@ -136,4 +136,4 @@ class TrackedObservation(gym.Wrapper, gym.utils.RecordConstructorArgs):
         return self.calibration.to_mm(self.result.points_px)
 
     def _report(self, state: np.ndarray, info: dict[str, Any]) -> tuple[np.ndarray, dict[str, Any]]:
-        return state, {**info, "points_mm": self._builder.points_mm.copy(), "found": self.result.found.copy()}
+        return state, {**info, "points_mm": self._builder.points_mm, "found": self.result.found.copy()}

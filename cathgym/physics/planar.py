@@ -6,6 +6,7 @@ whatever momentum they gained, and mass and time are in units that keep the expl
 
 import math
 from itertools import accumulate
+from typing import Any
 
 import cv2
 import numpy as np
@@ -17,7 +18,7 @@ from cathgym.errors import UserError
 from cathgym.imaging.strokes import Lumen
 from cathgym.physics.arrays import device_table, once_per_tree, wall_table
 from cathgym.physics.engine import DRIVE_FORCE_N, MAX_PENETRATION_MM
-from cathgym.physics.rod import kernels as k
+from cathgym.physics.rod import kernels
 from cathgym.scenarios import Scenario, VesselTree
 from cathgym.scenarios.tree import rows_at
 
@@ -26,7 +27,10 @@ MOMENT = 40.0  # of a link of unit mass; far more than a rod's, which lets the s
 SUBSTEPS, ITERATIONS = 60, 10
 WALL_MM = 0.4  # the radius of the segments that line the lumen
 STIFFEST = MOMENT  # a spring is stable below its link's moment
-POSE = batch.BodyFields.POSITION | batch.BodyFields.ANGLE
+FORCE_SAMPLES = (0, 8, 16)  # substeps before the last
+LEVELLING = 0.85  # the share of a dive out of the plane that is left one link later
+# Pymunk packs a body's fields in this order, however they are asked for.
+POSE = batch.BodyFields.ANGLE | batch.BodyFields.POSITION
 MOTION = POSE | batch.BodyFields.VELOCITY | batch.BodyFields.ANGULAR_VELOCITY
 NO_SELF_CONTACT = pymunk.ShapeFilter(group=1)
 
@@ -47,8 +51,8 @@ def _outlines(tree: VesselTree) -> list[np.ndarray]:
 
 def _foreshorten(nodes: np.ndarray, arc: np.ndarray, beam: np.ndarray, twist: np.ndarray) -> np.ndarray:
     """A bend that points out of the plane looks shorter. The walls level it off again."""
-    bends = (beam[:-1, 1:3] @ np.sin(twist) / beam[:-1, 0]).tolist()
-    dive = list(accumulate(bends, lambda before, bend: 0.85 * before + bend))
+    bends = (beam["rest_moment"][:-1] @ np.sin(twist) / beam["stiffness"][:-1]).tolist()
+    dive = list(accumulate(bends, lambda before, bend: LEVELLING * before + bend))
     return rows_at(nodes, arc, np.concatenate([[0], np.cumsum(np.diff(arc) * np.cos(dive))]))
 
 
@@ -71,17 +75,34 @@ class _Link:
 
 
 class PlanarEngine:
+    """A copy replays the episode so far.
+
+    Pymunk's own copy of a space loses the solver's impulses and order, and a buckling chain magnifies the difference.
+    """
+
     def __init__(self) -> None:
-        self._buffer = batch.Buffer()
+        self._start: tuple[Scenario, np.ndarray, np.ndarray] | None = None
+        self._moves: list[np.ndarray] = []
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"start": self._start, "moves": np.array(self._moves)}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self._start, self._moves = None, []
+        if state["start"] is not None:
+            self.reset(*state["start"])
+        for advance_mm, rotate_rad in state["moves"]:
+            self.step(advance_mm, rotate_rad)
 
     def reset(self, scenario: Scenario, inserted_mm: np.ndarray, rotation_rad: np.ndarray) -> None:
         if not scenario.is_flat:
             raise UserError(f"scenario {scenario.name!r} is not flat (z = 0): use engine='rod'")
+        self._start, self._moves = (scenario, np.array(inserted_mm), np.array(rotation_rad)), []
         tree = scenario.tree
         self._devices, self._walls = device_table(scenario), wall_table(tree)
         self._entry, self._direction = tree.entry_mm[:2], tree.entry_direction[:2]
         self._heading = float(np.arctan2(self._direction[1], self._direction[0]))
-        self._force_unit = self._devices[:, k.SHAFT_EI : k.TIP_EI + 1].max(axis=1).sum() / LINK_MM / STIFFEST
+        self._force_unit = np.maximum(self._devices["shaft_ei"], self._devices["tip_ei"]).sum() / LINK_MM / STIFFEST
         self._space = space = pymunk.Space()
         space.iterations, space.collision_slop, space.collision_bias = ITERATIONS, 0.02, 0.8
         for loop in _outlines(tree):
@@ -92,10 +113,10 @@ class PlanarEngine:
                 space.add(wall)
         self._pusher = pymunk.Body(body_type=pymunk.Body.KINEMATIC)
         space.add(self._pusher)
-        self._links: list[_Link] = []  # from the tip, like the rows of _poses and _springs
-        self._springs = np.zeros((0, 3))
+        self._links: list[_Link] = []  # from the tip, like the rows of _poses (x, y, angle) and _springs
+        self._springs = np.zeros((0, 3))  # stiffness, rest angle and radius, as last set
         self._twist = np.array(rotation_rad)
-        self.inserted_mm = self._devices[:, k.SHORTEST].copy()
+        self.inserted_mm = self._devices["shortest"].copy()
         self._poses = self._in_introducer(self.inserted_mm.max(keepdims=True) - LINK_MM / 2)
         self._track = self.nodes_mm = np.zeros((0, 3))  # the chain's nodes, and those as seen
         self.arc_mm = np.zeros(0)
@@ -103,18 +124,22 @@ class PlanarEngine:
         missing = inserted_mm - self.inserted_mm
         steps = int(missing.max() / LINK_MM) + 1
         for advance in [0 * missing, *[missing / steps] * steps, 0 * missing]:
-            self.step(advance, np.zeros(2))
+            self._move(advance, np.zeros(2))
 
     def step(self, advance_mm: np.ndarray, rotate_rad: np.ndarray) -> None:
+        self._moves.append(np.array([advance_mm, rotate_rad]))
+        self._move(advance_mm, rotate_rad)
+
+    def _move(self, advance_mm: np.ndarray, rotate_rad: np.ndarray) -> None:
         length = self.inserted_mm.max()
-        longest = self._devices[:, k.LONGEST]
+        longest = self._devices["longest"]
         if self._push_n > DRIVE_FORCE_N:
             longest = np.minimum(longest, length)
-        inserted = np.minimum(np.maximum(self.inserted_mm + advance_mm, self._devices[:, k.SHORTEST]), longest)
+        inserted = np.minimum(np.maximum(self.inserted_mm + advance_mm, self._devices["shortest"]), longest)
         new_length = inserted.max()
         start = self._resize(max(int(new_length / LINK_MM - 0.25), 1), length)
         arc = np.concatenate([[0], new_length - LINK_MM * np.arange(len(start), -1, -1)])
-        beam = k.composite_beam(self._devices, inserted, arc)
+        beam = kernels.composite_beam(self._devices, inserted, arc)
         twist = self._twist + rotate_rad
         self._tune(beam, twist)
         poses, forces = self._run(start, length, new_length)
@@ -124,7 +149,7 @@ class PlanarEngine:
         # The joints give a little; rebuilding the chain from its angles keeps the length exact.
         nodes[2:, :2] = nodes[1, :2] + LINK_MM * np.cumsum(heading[::-1], axis=0)
         poses[:, :2] = nodes[:1:-1, :2] - LINK_MM / 2 * heading
-        outside = self._devices[0, k.RADIUS] - k.depths_along(*self._walls, nodes).min()
+        outside = self._devices["radius"][0] - kernels.depths_along(self._walls, nodes).min()
         if not outside < MAX_PENETRATION_MM:
             if new_length >= length:
                 return self._jam(length)
@@ -166,8 +191,8 @@ class PlanarEngine:
     def _tune(self, beam: np.ndarray, twist: np.ndarray) -> None:
         """Set the springs that changed. A bend shows as its projection into the plane."""
         beam = beam[-2:0:-1]
-        stiffness, rest = np.minimum(beam[:, 0], STIFFEST * self._force_unit), beam[:, 1:3]
-        wanted = np.column_stack([stiffness / self._force_unit, rest @ np.cos(twist) / stiffness, beam[:, 3]])
+        stiffness, rest = np.minimum(beam["stiffness"], STIFFEST * self._force_unit), beam["rest_moment"]
+        wanted = np.column_stack([stiffness / self._force_unit, rest @ np.cos(twist) / stiffness, beam["radius"]])
         for i in np.flatnonzero((np.abs(wanted - self._springs) > 1e-3).any(axis=1)):
             link, (spring_rate, angle, radius) = self._links[i], wanted[i].tolist()
             link.spring.stiffness, link.spring.rest_angle = spring_rate, angle
@@ -181,24 +206,34 @@ class PlanarEngine:
         advance, count = new_length - length, len(start)
         centres = length - (np.arange(count + 1) + 0.5) * LINK_MM
         poses = np.vstack([start, self._in_introducer(centres[-1:])])
-        source = [k.source_arc(arc + advance, new_length, advance) for arc in centres]
+        source = [kernels.source_arc(arc + advance, new_length, advance) for arc in centres]
         angles = np.interp(source, centres[::-1], poses[::-1, 2])
         angles[-1] = self._heading
         heading = np.column_stack([np.cos(angles), np.sin(angles)])
         goal = np.cumsum(heading[::-1], axis=0)[::-1] - (heading + self._direction) / 2
         goal = np.column_stack([poses[-1, :2] + advance * self._direction + LINK_MM * goal, angles])
-        motion = np.hstack([poses[:, [2, 0, 1]], (goal - poses) / SUBSTEPS])
-        # The space lists the pusher, the links from the tip, then the walls. A record starts with the angle.
-        self._buffer.set_float_buf(np.vstack([motion[-1:], motion[:-1], np.zeros(6)]).ravel())
-        batch.set_space_bodies(self._space, MOTION, self._buffer)
+        records = self._records([*(link.body for link in self._links), self._pusher])
+        motion = np.zeros((count + 2, 6))  # the body of the walls has a record too, and stays at rest
+        motion[records] = np.column_stack([poses[:, 2], poses[:, :2], (goal - poses) / SUBSTEPS])
+        bodies = batch.Buffer()
+        bodies.set_float_buf(motion.ravel())
+        batch.set_space_bodies(self._space, MOTION, bodies)
         forces = []
         for left in reversed(range(SUBSTEPS)):
             self._space.step(1.0)
-            if left in (0, 8, 16):
+            if left in FORCE_SAMPLES:
                 forces.append(self._forces())
-        result = batch.Buffer()
-        batch.get_space_bodies(self._space, POSE, result)
-        return np.frombuffer(result.float_buf()).reshape(-1, 3)[1:-1, [1, 2, 0]], forces
+        bodies = batch.Buffer()
+        batch.get_space_bodies(self._space, POSE, bodies)
+        angle, x, y = np.frombuffer(bodies.float_buf()).reshape(-1, 3)[records[:-1]].T
+        return np.column_stack([x, y, angle]), forces
+
+    def _records(self, bodies: list[pymunk.Body]) -> list[int]:
+        """Where each body comes in pymunk's batches, whose order is its own affair."""
+        ids = batch.Buffer()
+        batch.get_space_bodies(self._space, batch.BodyFields.BODY_ID, ids)
+        places = {body_id: place for place, body_id in enumerate(np.frombuffer(ids.int_buf(), np.uintp).tolist())}
+        return [places[body.id] for body in bodies]
 
     def _jam(self, length: float) -> None:
         """Take a step back, and forget the solver's impulses with it. The drive slips."""

@@ -8,7 +8,10 @@ from cathgym.scenarios.tree import Branch, arc_lengths
 
 
 def smooth_branch(name: str, parent: str | None, controls: Sequence[Sequence[float]] | np.ndarray) -> Branch:
-    """A cubic Hermite curve through rows of x, y, z and radius."""
+    """A cubic Hermite curve through rows of x, y, z and radius.
+
+    scipy's spline rounds differently in the last digit, which is enough to change where a seeded episode ends.
+    """
     rows = np.asarray(controls, float)
     arc = arc_lengths(rows)
     slopes = np.gradient(rows, arc, axis=0)

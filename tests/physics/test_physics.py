@@ -74,8 +74,8 @@ def test_rotation_swings_the_bend_from_side_to_side(kind):
 
 def test_overlapping_devices_add_stiffness_and_share_their_bend():
     beam = kernels.composite_beam(device_table(PHANTOM), np.array([100.0, 100]), np.arange(101.0))
-    assert beam[10, 0] == pytest.approx(600 + 900)
-    assert beam[90, 1:3].sum() / beam[90, 0] == pytest.approx((50 / 12 + 300 / 16) / 350)
+    assert beam["stiffness"][10] == pytest.approx(600 + 900)
+    assert beam["rest_moment"][90].sum() / beam["stiffness"][90] == pytest.approx((50 / 12 + 300 / 16) / 350)
 
 
 def test_insertion_is_continuous():

@@ -4,9 +4,11 @@ import numpy as np
 
 from cathgym.physics.arrays import device_table, wall_table
 from cathgym.physics.engine import DRIVE_FORCE_N, MAX_PENETRATION_MM
-from cathgym.physics.rod import kernels as k
+from cathgym.physics.rod import kernels
 from cathgym.scenarios import Scenario
 from cathgym.scenarios.tree import rows_at
+
+SETTLING_STEPS = 4
 
 
 class RodEngine:
@@ -22,62 +24,54 @@ class RodEngine:
         iterations: int = 6,
         tip_load_n: tuple[float, float, float] = (0.0, 0.0, 0.0),
     ) -> None:
-        limits = [tolerance_mm, iterations, DRIVE_FORCE_N, MAX_PENETRATION_MM]
-        self._settings = np.array([spacing_mm, 0.0, *limits, *tip_load_n])
-        self._now = np.zeros(k.SCALARS)
-        self.inserted_mm = self._now[k.INSERTED : k.INSERTED + 2]
+        self._settings = settings = np.zeros(1, kernels.SETTINGS)
+        settings["spacing"], settings["tolerance"], settings["iterations"] = spacing_mm, tolerance_mm, iterations
+        settings["drive_force"], settings["max_penetration"] = DRIVE_FORCE_N, MAX_PENETRATION_MM
+        settings["tip_load"] = tip_load_n
+        self._spacing_mm = spacing_mm
 
     def reset(self, scenario: Scenario, inserted_mm: np.ndarray, rotation_rad: np.ndarray) -> None:
-        tree, devices = scenario.tree, device_table(scenario)
+        tree, settings = scenario.tree, self._settings
+        self._walls, self._devices = wall_table(tree), device_table(scenario)
         direction = tree.entry_direction
         # Rotation 0 bends the tip within the x-y plane, as on the planar engine.
         side = np.array([-direction[1], direction[0], 0.0]) if abs(direction[2]) < 0.99 else np.eye(3)[0]
         side -= side @ direction * direction
-        self._settings[k.FRICTION] = scenario.friction
-        self._rod = np.zeros((int(devices[:, k.LONGEST].max() / self._settings[k.SPACING]) + 4, k.STATE_COLUMNS))
-        frame = np.array([direction, side / np.linalg.norm(side)])
-        self._tables = (*wall_table(tree), devices, frame, self._settings, self._rod, self._now)
-        self._now[:] = 0
-        self.inserted_mm[:] = np.maximum(inserted_mm, devices[:, k.SHORTEST])
-        self._now[k.TURNED : k.TWIST + 2] = np.tile(rotation_rad, 2)
+        settings["entry_direction"], settings["entry_side"] = direction, side / np.linalg.norm(side)
+        settings["friction"] = scenario.friction
+        self._state = state = np.zeros(1, kernels.STATE)
+        state["inserted"] = np.maximum(inserted_mm, self._devices["shortest"])
+        state["turned"] = state["twist"] = rotation_rad
+        length = state["inserted"].max()
+        state["count"] = count = int(length / self._spacing_mm) + 2
+        # The kernel checks no bounds, so there is room for the longest rod and a few nodes more.
+        self._nodes = np.zeros(int(max(self._devices["longest"].max(), length) / self._spacing_mm) + 4, kernels.NODE)
         # Start on the centreline, and let the rod spring out to the walls.
-        count = int(self.inserted_mm.max() / self._settings[k.SPACING]) + 2
-        arc, trunk = np.linspace(0, self.inserted_mm.max(), count), tree.branch_of == 0
-        rod = self._rod[:count]
-        rod[:, : k.TANGENT] = rows_at(tree.nodes_mm[trunk, :3], tree.along_mm[trunk], arc)
-        tangents = np.diff(rod[:, : k.TANGENT], axis=0)
-        rod[:-1, k.TANGENT : k.ARC] = tangents / np.linalg.norm(tangents, axis=1, keepdims=True)
-        rod[:, k.ARC] = arc
-        rod[:, k.OWNER] = np.minimum(np.searchsorted(tree.along_mm[trunk], arc), trunk.sum() - 2)
-        self._now[k.COUNT] = count
-        for _ in range(4):
+        nodes, arc, trunk = self._nodes[:count], np.linspace(0, length, count), tree.branch_of == 0
+        nodes["position"] = rows_at(tree.nodes_mm[trunk, :3], tree.along_mm[trunk], arc)
+        tangents = np.diff(nodes["position"], axis=0)
+        nodes["tangent"][:-1] = tangents / np.linalg.norm(tangents, axis=1, keepdims=True)
+        nodes["arc"] = arc
+        nodes["owner"] = np.minimum(np.searchsorted(tree.along_mm[trunk], arc), trunk.sum() - 2)
+        for _ in range(SETTLING_STEPS):
             self.step(np.zeros(2), np.zeros(2))
 
     def step(self, advance_mm: np.ndarray, rotate_rad: np.ndarray) -> None:
-        k.advance_rod(*self._tables, advance_mm, rotate_rad)
-
-    @property
-    def nodes_mm(self) -> np.ndarray:
-        return self._rod[: int(self._now[k.COUNT]), : k.TANGENT]
-
-    @property
-    def arc_mm(self) -> np.ndarray:
-        return self._rod[: int(self._now[k.COUNT]), k.ARC]
-
-    @property
-    def wall_force_n(self) -> float:
-        return float(self._now[k.WALL_FORCE])
-
-    @property
-    def tip_force_n(self) -> float:
-        return float(self._now[k.TIP_FORCE])
+        nodes, state = self._nodes, self._state
+        kernels.advance_rod(self._walls, self._devices, self._settings, nodes, state, advance_mm, rotate_rad)
+        # These views are taken anew at each step, because in a copy of the engine they would be views no longer.
+        count = state["count"].item()
+        self.nodes_mm, self.arc_mm = nodes["position"][:count], nodes["arc"][:count]
+        self.inserted_mm: np.ndarray = state["inserted"][0]
+        self.wall_force_n: float = state["wall_force"].item()
+        self.tip_force_n: float = state["tip_force"].item()
 
     @property
     def push_force_n(self) -> float:
         """Along the shaft at the entry; negative in tension."""
-        return -float(self._rod[0, k.TENSION])
+        return -float(self._nodes["tension"][0])
 
     @property
     def wind_up_rad(self) -> np.ndarray:
         """How far each tip's rotation lags its drive's."""
-        return self._now[k.TURNED : k.TWIST] - self._now[k.TWIST : k.TWIST + 2]
+        return (self._state["turned"] - self._state["twist"])[0]
