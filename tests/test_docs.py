@@ -3,10 +3,12 @@
 import inspect
 import re
 import shlex
+from functools import partial
 from pathlib import Path
 
 import gymnasium as gym
 import pytest
+from stable_baselines3 import PPO
 
 from cathgym.envs import observation, task
 from cathgym.envs.noise import NoiseModel
@@ -17,10 +19,18 @@ from cathgym.testbed.config import Limits, read_config
 
 ROOT = Path(__file__).parent.parent
 PAGES = {path.stem: path for path in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]}
+RELEASED = ROOT / "tests" / "formats" / "examples-0.1.0.md"
 
 
 def blocks(page, language):
-    return re.findall(rf"```{language}\n(.*?)```", PAGES[page].read_text(encoding="utf-8"), re.S)
+    return re.findall(rf"```{language}\n(.*?)```", PAGES.get(page, page).read_text(encoding="utf-8"), re.S)
+
+
+def run_examples(page):
+    examples = blocks(page, "python")
+    for code in examples:
+        exec(code.replace("10_000", "1"), {})  # one rollout shows that it learns
+    return len(examples)
 
 
 def table(page, heading):
@@ -31,8 +41,7 @@ def table(page, heading):
 
 @pytest.mark.parametrize("page", PAGES)
 def test_examples_run_commands_parse_and_links_lead_somewhere(page, cli):
-    for code in blocks(page, "python"):
-        exec(code.replace("10_000", "1"), {})  # one rollout shows that it learns
+    run_examples(page)
     for line in "".join(blocks(page, "sh")).splitlines():
         if line.startswith("cathgym "):
             assert "Usage" in cli(*shlex.split(line, comments=True)[1:], "--help")
@@ -42,6 +51,12 @@ def test_examples_run_commands_parse_and_links_lead_somewhere(page, cli):
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text(encoding="utf-8"), re.M)
             assert anchor in [re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings]
+
+
+def test_the_examples_of_the_released_manual_still_run(cli, monkeypatch):
+    # A rollout of the default 2,048 steps from pixels takes ten seconds, and shows no more than a short one.
+    monkeypatch.setattr("stable_baselines3.PPO", partial(PPO, n_steps=64))
+    assert run_examples(RELEASED) == 6
 
 
 def test_the_example_files_load(tmp_path):

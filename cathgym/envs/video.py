@@ -60,6 +60,7 @@ class VideoEnv(gym.Env[np.ndarray, np.ndarray]):
             first = next(frames)
         image = check_frame(first.image)
         self.devices = devices or len(first.step.get("applied_action", range(4))) // 2
+        self.tracking_defaults = {"devices": self.devices}
         top = np.iinfo(image.dtype).max if image.dtype.kind == "u" else np.inf
         self.observation_space = Box(0, top, image.shape, image.dtype.type)
         self.action_space = Box(-1, 1, (2 * self.devices,), np.float32)

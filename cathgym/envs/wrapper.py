@@ -1,40 +1,63 @@
 """The bridge: any environment that shows frames becomes one that reports tracked state."""
 
+import copy
+import math
 from collections.abc import Sequence
 from typing import Any, SupportsFloat
 
 import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
+from gymnasium.envs.registration import EnvSpec, WrapperSpec
 from numpy.typing import ArrayLike
 
 from cathgym.calibration import Calibration
+from cathgym.envs.actions import ActionScale
+from cathgym.envs.geometry import Geometry
+from cathgym.envs.lease import Lease
 from cathgym.envs.observation import CONTROL_HZ, POINT_SPACING_MM, ObservationBuilder
 from cathgym.errors import UserError
 from cathgym.trackers.io.overlay import draw_overlay
-from cathgym.trackers.loading import load_tracker
+from cathgym.trackers.loading import UserTracker, load_tracker
 from cathgym.trackers.segmentation.preprocess import check_frame
-from cathgym.trackers.tips.entry import SIDES, parse_entry
 from cathgym.trackers.tracker import Tracker
 from cathgym.trackers.types import TipTracker, TrackResult
+
+# A view that shifts this far in one step, or has zoomed by this factor, leaves the tracker's memory of no use.
+JUMP_PX, ZOOM_FACTOR = 8.0, 1.15
 
 
 def _is_image(space: gym.Space) -> bool:
     return isinstance(space, spaces.Box) and len(space.shape) in (2, 3)
 
 
+def _image_key(space: gym.Space, key: str | None) -> str | None:
+    """The frame's name in a Dict observation, or None where the observation is the frame."""
+    if not isinstance(space, spaces.Dict):
+        if not _is_image(space):
+            raise UserError(f"TrackedObservation needs an image observation, not {space}")
+        if key is not None:
+            raise UserError(f"key={key!r} applies only to a Dict observation, and this one is a plain image")
+        return None
+    images = [name for name, part in space.items() if _is_image(part)]
+    if key not in images and (key is not None or len(images) != 1):
+        raise UserError(f"key={key!r} must name the image to track; the observation's images are {images}")
+    return key or images[0]
+
+
 class TrackedObservation(gym.Wrapper, gym.utils.RecordConstructorArgs):
     """Segments each frame, tracks both devices and builds the simulator's observation.
 
-    What is not given here is read from the inner environment's `info` at reset: `calibration`, `entry_px`,
-    `target_px` and `route_mm`. At each step `applied_action` and `time_s` are used where they are present.
+    What is not given here is read from the inner environment's `info`, at reset and at any step that has it:
+    `calibration`, `entry_px`, `target_px` and `route_mm`. So are `applied_action` and `time_s`.
 
     Args:
         mm_per_px: the scale; or give `calibration`, a `Calibration`, its file, or a 3x3 matrix from pixels to mm.
         entry: a side or a pixel. With none here or in `info`, it is inferred.
         target_px: the target's pixel.
         key: the image's name in a Dict observation that holds several.
-        roadmap, devices, point_spacing_mm: by default, the inner environment's.
+        roadmap, devices, point_spacing_mm: as the simulator's settings. Around our own environments, theirs by default.
+        control_hz: the inner environment's steps a second, for steps whose `info` has no `time_s`.
         tracker: your own, as an object, a class or FILE.py:NAME.
         tracker_settings: passed to `Tracker`, such as `segmenter`.
     """
@@ -51,81 +74,115 @@ class TrackedObservation(gym.Wrapper, gym.utils.RecordConstructorArgs):
         roadmap: bool | None = None,
         devices: int | None = None,
         point_spacing_mm: float | None = None,
-        tracker: str | TipTracker | None = None,
+        control_hz: float = CONTROL_HZ,
+        tracker: str | TipTracker | type | None = None,
         **tracker_settings: Any,
     ) -> None:
         arguments = {name: value for name, value in locals().items() if name not in ("self", "env", "tracker_settings")}
         gym.utils.RecordConstructorArgs.__init__(self, _disable_deepcopy=True, **arguments, **tracker_settings)
         gym.Wrapper.__init__(self, env)
-        space = env.observation_space
-        if isinstance(space, spaces.Dict):
-            images = [name for name, part in space.items() if _is_image(part)]
-            if key not in images and (key is not None or len(images) != 1):
-                raise UserError(f"key={key!r} must name the image to track; the observation's images are {images}")
-            key = key or images[0]
-        elif not _is_image(space):
-            raise UserError(f"TrackedObservation needs an image observation, not {space}")
-        if mm_per_px is not None and calibration is not None:
-            raise UserError("give mm_per_px or calibration, not both")
-        if target_px is not None and (np.shape(target_px) != (2,) or not np.isfinite(target_px).all()):
-            raise UserError(f"target_px is a pixel (x, y), not {target_px!r}")
-        self._calibration = None if calibration is None else Calibration.of(calibration)
+        self._key = _image_key(env.observation_space, key)
+        if not 0 < control_hz < math.inf:
+            raise UserError(f"control_hz must be a positive number, not {control_hz!r}")
+        self._period_s: float = 1 / control_hz
         if mm_per_px is not None:
-            self._calibration = Calibration.scale(mm_per_px)
-        self._key, self._entry, self._target_px = key, parse_entry(entry), target_px
-
-        def inherited(name: str, given: Any, default: Any) -> Any:
-            return getattr(env.unwrapped, name, default) if given is None else given
-
-        self.roadmap, self.devices = inherited("roadmap", roadmap, False), inherited("devices", devices, 2)
-        self.point_spacing_mm = inherited("point_spacing_mm", point_spacing_mm, POINT_SPACING_MM)
-        self.tracker = load_tracker(tracker, point_spacing_mm=self.point_spacing_mm, **tracker_settings)
-        self._builder = ObservationBuilder(spaces.flatdim(env.action_space), self.roadmap, self.devices)
+            if calibration is not None:
+                raise UserError("give mm_per_px or calibration, not both")
+            calibration = Calibration.scale(mm_per_px)
+        # Only our environments have this attribute. Another's `devices` may mean something else altogether.
+        inherited = getattr(env.unwrapped, "tracking_defaults", {})
+        self.roadmap = inherited.get("roadmap", False) if roadmap is None else roadmap
+        self.devices: int = inherited.get("devices", 2) if devices is None else devices
+        if point_spacing_mm is None:
+            point_spacing_mm = inherited.get("point_spacing_mm", POINT_SPACING_MM)
+        self.point_spacing_mm = point_spacing_mm
+        known = None if calibration is None else Calibration.of(calibration)
+        self._geometry: Geometry = Geometry(known, entry, target_px, self.roadmap)
+        self._scale_action: ActionScale = ActionScale(env.action_space)
+        self._builder: ObservationBuilder = ObservationBuilder(self._scale_action.size, self.roadmap, self.devices)
         self.observation_space, self.layout = self._builder.space, self._builder.layout
+        loaded = load_tracker(tracker, point_spacing_mm=point_spacing_mm, **tracker_settings)
+        shared = loaded.tracker if isinstance(loaded, UserTracker) else loaded
+        self._tracker: Lease[Tracker | UserTracker] = Lease("tracker", loaded, shared)
+
+    @property
+    def tracker(self) -> Tracker | UserTracker:
+        return self._tracker.value
+
+    @property
+    def calibration(self) -> Calibration:
+        """That of the last frame."""
+        return self._geometry.calibration
+
+    @property
+    def spec(self) -> EnvSpec | None:  # type: ignore[override]
+        """As Gymnasium's, without the deep copy on which `gym.make` fails if a tracker holds a lock or a session."""
+        spec = copy.copy(self.env.spec)
+        if spec is not None:
+            entry_point = f"{self.__module__}:{type(self).__name__}"
+            spec.additional_wrappers += (WrapperSpec(self.class_name(), entry_point, self._saved_kwargs),)
+            spec.kwargs = dict(spec.kwargs)
+        return spec
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[np.ndarray, dict[str, Any]]:
         observation, info = self.env.reset(seed=seed, options=options)
-
-        def from_info(name: str, argument: str) -> Any:
-            if name not in info:
-                raise UserError(f"TrackedObservation needs {argument}{name!r} in the environment's info at reset")
-            return info[name]
-
-        self.calibration = self._calibration or Calibration.of(from_info("calibration", "mm_per_px=, calibration= or "))
-        self._goal_px = np.array(
-            from_info("target_px", "target_px= or ") if self._target_px is None else self._target_px
-        )
-        route_mm = from_info("route_mm", "") if self.roadmap else None
-        entry = self._entry or (parse_entry(info["entry_px"]) if "entry_px" in info else None)
-        self.tracker.reset()
+        geometry = self._geometry
+        geometry.reset(info)
+        self._tracker.take().reset()
         if isinstance(self.tracker, Tracker):
-            self.tracker.suggest(entry, self.calibration.mm_per_px(self._goal_px))
-        self._time_s = info.get("time_s", 0.0)
+            self._first_mm_per_px = self.calibration.mm_per_px(geometry.target_px)
+            self.tracker.suggest(geometry.entry, self._first_mm_per_px)
+        self._time_s = _time_s(info)
         points_mm = self._track(observation)
-        centre = (np.array(self.frame.shape[1::-1]) - 1) / 2
-        entry_px = entry if isinstance(entry, tuple) else centre + centre * SIDES[entry or "bottom"]
-        entry_mm, target_mm = self.calibration.to_mm(np.array([entry_px, self._goal_px]))
-        return self._report(self._builder.reset(points_mm, self.result.found, entry_mm, target_mm, route_mm), info)
+        entry_mm = geometry.entry_mm(self.frame)
+        state = self._builder.reset(points_mm, self.result.found, entry_mm, geometry.target_mm, geometry.route_mm)
+        return state, self._report(info)
 
     def step(self, action: Any) -> tuple[np.ndarray, SupportsFloat, bool, bool, dict[str, Any]]:
         observation, reward, terminated, truncated, info = self.env.step(action)
-        applied = np.array(spaces.flatten(self.action_space, info.get("applied_action", action)), float)
-        if isinstance(self.action_space, spaces.Box):
-            applied = np.clip(applied, self.action_space.low.ravel(), self.action_space.high.ravel())
-        last_s, self._time_s = self._time_s, info.get("time_s", self._time_s + 1 / CONTROL_HZ)
+        geometry = self._geometry
+        calibration, entry = geometry.calibration, geometry.entry
+        geometry.update(info)
+        if geometry.entry != entry or not geometry.calibration.same_map(calibration):
+            self._follow_view(calibration)
+        self._builder.aim(geometry.target_mm, geometry.route_mm)
+        applied = self._scale_action(info.get("applied_action", action))
         points_mm = self._track(observation)
-        state = self._builder.step(points_mm, self.result.found, np.nan_to_num(applied), float(self._time_s - last_s))
-        state, info = self._report(state, info)
-        return state, reward, terminated, truncated, info
+        state = self._builder.step(points_mm, self.result.found, applied, self._elapsed_s(info))
+        return state, reward, terminated, truncated, self._report(info)
+
+    def close(self) -> None:
+        self._tracker.release()
+        self.env.close()
 
     def render(self) -> Any:
         """The last frame, with the tips as tracked and the target."""
         return self.overlay() if self.render_mode == "rgb_array" else self.env.render()
 
     def overlay(self) -> np.ndarray:
-        return draw_overlay(self.frame, self.result.points_px, self.result.found, self._goal_px)
+        return draw_overlay(self.frame, self.result.points_px, self.result.found, self._geometry.target_px)
+
+    def _follow_view(self, before: Calibration) -> None:
+        """Tell our tracker of the new view. The user's is told nothing, since its protocol is frames alone."""
+        tracker, now = self.tracker, self.calibration
+        if not isinstance(tracker, Tracker):
+            return
+        tips_mm, mm_per_px = self._builder.points_mm[:, 0], now.mm_per_px(self._geometry.target_px)
+        shift_px = np.linalg.norm(now.to_px(tips_mm) - before.to_px(tips_mm), axis=1).max()
+        if shift_px > JUMP_PX or not 1 / ZOOM_FACTOR < mm_per_px / self._first_mm_per_px < ZOOM_FACTOR:
+            tracker.reset()
+            self._first_mm_per_px = mm_per_px
+        tracker.suggest(self._geometry.entry, mm_per_px)
+
+    def _elapsed_s(self, info: dict[str, Any]) -> float:
+        last_s, now_s = self._time_s, _time_s(info)
+        if last_s is not None and now_s is not None:
+            self._time_s = now_s
+            return max(now_s - last_s, 0.0)
+        self._time_s = now_s if last_s is None else last_s + self._period_s
+        return self._period_s
 
     def _track(self, observation: Any) -> np.ndarray:
         self.frame = check_frame(observation if self._key is None else observation[self._key])
@@ -135,5 +192,13 @@ class TrackedObservation(gym.Wrapper, gym.utils.RecordConstructorArgs):
             self.result = self.result.as_one_device()
         return self.calibration.to_mm(self.result.points_px)
 
-    def _report(self, state: np.ndarray, info: dict[str, Any]) -> tuple[np.ndarray, dict[str, Any]]:
-        return state, {**info, "points_mm": self._builder.points_mm, "found": self.result.found.copy()}
+    def _report(self, info: dict[str, Any]) -> dict[str, Any]:
+        return {**info, "points_mm": self._builder.points_mm, "found": self.result.found.copy()}
+
+
+def _time_s(info: dict[str, Any]) -> float | None:
+    if (time_s := info.get("time_s")) is None:
+        return None
+    if np.shape(time_s) or not np.issubdtype(np.asarray(time_s).dtype, np.number) or not np.isfinite(time_s):
+        raise UserError(f"time_s in the environment's info is a finite number of seconds, not {time_s!r:.60}")
+    return float(time_s)

@@ -10,6 +10,7 @@ from gymnasium.spaces import Box
 from cathgym import RENDER_METADATA
 from cathgym.calibration import Calibration
 from cathgym.envs.observation import CONTROL_HZ, FULL_MOVE, POINT_SPACING_MM
+from cathgym.envs.options import checked_options
 from cathgym.envs.task import Task
 from cathgym.errors import UserError
 from cathgym.imaging.viewport import entry_in_view
@@ -43,6 +44,7 @@ class CameraRobotEnv(gym.Env[np.ndarray, np.ndarray]):
     ) -> None:
         self.config, self.limits, self.devices = config, config.limits, config.robot.devices
         self.roadmap, self.point_spacing_mm, self.render_mode = roadmap, point_spacing_mm, render_mode
+        self.tracking_defaults = {"roadmap": roadmap, "devices": self.devices, "point_spacing_mm": point_spacing_mm}
         self.scenario, self.calibration = load_scenario(config.scenario), Calibration.of(config.calibration)
         self._source = Source(str(config.camera.source), config.camera.fps, self.calibration.size_px)
         if not self._source.live:
@@ -67,9 +69,7 @@ class CameraRobotEnv(gym.Env[np.ndarray, np.ndarray]):
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[np.ndarray, dict[str, Any]]:
         super().reset(seed=seed)
-        options = options or {}
-        if unknown := set(options) - {"home", "clear_stop", "target"}:
-            raise UserError(f"reset option {unknown.pop()!r} is not one of home, clear_stop, target")
+        options = checked_options(options, ("home", "clear_stop", "target"))
         if options.get("clear_stop") and self.stop_reason:
             self.close()  # what failed may need opening anew
             self.stop_reason = ""
@@ -90,11 +90,7 @@ class CameraRobotEnv(gym.Env[np.ndarray, np.ndarray]):
             action = np.zeros(2 * self.devices)
             action[::2] = (self._home - self.inserted_mm) / FULL_MOVE[0]
             self._drive(action / max(np.abs(action).max(), 1))
-        node = (
-            self.scenario.node_at(*options["target"])
-            if "target" in options
-            else self.scenario.draw_target(self.np_random)
-        )
+        node = self.scenario.choose_target(options.get("target"), self.np_random)
         self.task = Task(self.scenario, node, self.scenario.tree.entry_mm)
         self._geometry = {
             "entry_px": entry_in_view(self.scenario, self.calibration, self._frame.shape[:2]),

@@ -61,6 +61,31 @@ def test_a_sheathed_wire_is_reported_at_the_catheter(observation):
     assert np.array_equal(*info["points_mm"]) and not np.array_equal(*info["true_points_mm"])
 
 
+@pytest.mark.parametrize("observation", ["tracked", "true", "noisy"])
+def test_one_device_is_a_lone_guidewire(observation):
+    confusing = {"noise": {"swaps": 0.5, "dropout": 0.3, "taken_for_sheathed": 1}} if observation == "noisy" else {}
+    env = gym.make(PHANTOM, observation=observation, devices=1, **confusing)
+    observations, infos = rollout(env, 0, ACTIONS[:, :2])
+    seen, true, found = (np.array([info[key] for info in infos]) for key in ("points_mm", "true_points_mm", "found"))
+    errors = np.linalg.norm(seen - true, axis=3)[:, 0, 0]
+    assert env.action_space.shape == (2,) and observations.shape[1] == 38
+    assert not found[:, 1].any() and env.unwrapped.engine.inserted_mm[1] == 8
+    assert found[:, 0].sum() >= 5 and np.quantile(errors[found[:, 0]], 0.9) < 2
+    lost = np.flatnonzero(~found[1:, 0])
+    assert np.array_equal(seen[lost + 1], seen[lost]) and bool(len(lost)) == bool(confusing)
+
+
+def test_info_gives_the_devices_shape_on_request():
+    envs = gym.make_vec(ARCH, 2, observation="true", shape_points=200)
+    envs.reset(seed=0)
+    info = envs.step(ACTIONS[:2])[4]
+    assert info["shape_mm"].shape == (2, 2, 200, 3)
+    shape, scenario = info["shape_mm"][0], envs.get_attr("scenario")[0]
+    assert scenario.project(shape[:, 0])[:, :2] == pytest.approx(info["true_points_mm"][0, :, 0])
+    assert shape[:, -1] == pytest.approx(np.tile(scenario.tree.entry_mm, (2, 1)))
+    assert np.linalg.norm(np.diff(shape, axis=1), axis=2).sum(axis=1) == pytest.approx(info["inserted_mm"][0], rel=0.01)
+
+
 def test_the_observation_holds_what_its_layout_says():
     env = gym.make(ARCH, observation="true", roadmap=True)
     observations, infos = rollout(env, 0)
@@ -125,6 +150,12 @@ def test_frame_size_and_scale():
         ({"scenario": "none.toml"}, "none.toml"),
         ({"randomise": {"gian": 2}}, "gian"),
         ({"noise": "fitted"}, "noisy"),
+        ({"observation": "true", "segmenter": "nowhere"}, "segmenter= applies only"),
+        ({"observation": "frames", "tracker": "mine.py:Tracker"}, "tracker= applies only"),
+        ({"observation": "noisy", "expect": "both"}, "expect= applies only"),
+        ({"engine": 3}, "no reset method"),
+        ({"shape_points": 1}, "shape_points"),
+        ({"devices": 3}, "devices"),
         ({"frame_size": 100, "mm_per_px": 0.4}, "does not hold"),
         ({"frame_size": 100_000}, "limit"),
     ],

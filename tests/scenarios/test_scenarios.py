@@ -3,7 +3,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from cathgym.scenarios import Branch, VesselTree, load_scenario, scenario_toml
+from cathgym.scenarios import Branch, VesselTree, View, load_scenario, scenario_toml
 from cathgym.scenarios.anatomies.arch import draw_arch
 
 PHANTOM = load_scenario("phantom")
@@ -59,3 +59,9 @@ def test_arches_vary_fit_the_view_and_are_split():
         for arch in group:
             nodes = np.concatenate([arch.target_nodes(target) for target in arch.targets])
             assert len(arch.targets) == 5 and np.abs(arch.project(arch.tree.nodes_mm[nodes])[:, :2]).max() < 96
+
+
+def test_a_changed_copy_of_a_view_has_its_own_rotation():
+    view = View()
+    assert np.array_equal(view.rotation, np.eye(3))
+    assert view.model_copy(update={"primary_deg": 90}).rotation[0] == pytest.approx([0, 0, 1])
