@@ -1,27 +1,49 @@
-"""The bundled policy, filmed."""
+"""A policy, filmed."""
 
 from contextlib import ExitStack, closing
 from itertools import count
 from pathlib import Path
 from typing import Any
 
-from cathgym.agents.evaluation.episodes import evaluation_env, play, setting_used, summarise
+from cathgym.agents.evaluation.episodes import evaluation_env, play
+from cathgym.agents.evaluation.labels import label_of, setting_used
+from cathgym.agents.evaluation.statistics import summarise
 from cathgym.agents.policies import load_policy
+from cathgym.agents.run_scenario import env_and_settings
 from cathgym.envs.observation import CONTROL_HZ
+from cathgym.errors import UserError
 from cathgym.storage.output import replacing
 from cathgym.trackers.io.writers import Movie
 
+FILMS = ("demo.mp4", "demo.gif")
 
-def record_demo(env_id: str, settings: dict[str, Any], seeds: range, out: Path) -> dict[str, Any]:
-    policy, clock = load_policy("bundled", env_id), count(0, 1 / CONTROL_HZ)
-    with closing(evaluation_env(policy, env_id, settings)) as env, ExitStack() as stack:
-        drafts = [stack.enter_context(replacing(out / name)) for name in ("demo.mp4", "demo.gif")]
+
+def record_demo(
+    policy: Any, env_id: str | None, settings: dict[str, Any], seeds: range, out: Path, vecnormalize: Any = None
+) -> dict[str, Any]:
+    """If the user's code fails after the first episode, the film up to there is kept."""
+    env_id, settings = env_and_settings([policy], env_id, settings)
+    loaded, clock = load_policy(policy, env_id, vecnormalize=vecnormalize), count(0, 1 / CONTROL_HZ)
+    episodes, failure = [], None
+    with closing(evaluation_env(loaded, env_id, settings | {"render_mode": "rgb_array"})) as env, ExitStack() as stack:
+        drafts = [stack.enter_context(replacing(out / name)) for name in FILMS]
         movies = [stack.enter_context(closing(Movie(draft))) for draft in drafts]
 
         def film(info: dict[str, Any]) -> None:
-            image, time_s = env.get_wrapper_attr("overlay")(), next(clock)
+            image: Any = env.render()
+            time_s = next(clock)
             for movie in movies:
                 movie.add(image, time_s)
 
-        episodes = [play(env, policy, seed, film) for seed in seeds]
-    return summarise(episodes) | setting_used(env, settings) | {"policy": "bundled"}
+        try:
+            for seed in seeds:
+                episodes.append(play(env, loaded, seed, film))
+        except UserError as error:
+            if not episodes:
+                raise
+            failure = error
+    if failure:
+        raise UserError(f"{failure}. The film up to there is {out / FILMS[0]}") from failure
+    return (
+        summarise(episodes) | setting_used(env, env_id, loaded.env_settings | settings) | {"policy": label_of(policy)}
+    )

@@ -1,5 +1,6 @@
-"""Stored policies: weights and a manifest. Loading one runs no code from it, and needs no torch."""
+"""Policies by name or as objects. A run folder holds weights and a manifest: it runs no code, and needs no torch."""
 
+import sys
 from pathlib import Path
 from typing import Any, Literal, Protocol
 
@@ -10,11 +11,14 @@ from safetensors import SafetensorError
 from safetensors.numpy import load_file
 
 from cathgym.agents.baselines import BASELINES
+from cathgym.agents.user_policy import EXPECTED, UserPolicy
 from cathgym.envs import observation
 from cathgym.errors import UserError
 from cathgym.storage.manifest import Stored
 from cathgym.trackers.segmentation.manifest import WEIGHTS
+from cathgym.user_code import CODE_FORM, is_code, load_code, name_of
 
+PHANTOM = "CathTrack-Phantom-v0"
 BUNDLED = Path(__file__).parent / "bundled"
 BUNDLED_FOR = {"CathTrack-Arch-v0": "arch"}  # every other environment gets the phantom's
 
@@ -78,7 +82,7 @@ class StoredPolicy:
     """The mean action of a Stable-Baselines3 actor, in numpy."""
 
     def __init__(self, folder: Path) -> None:
-        self.manifest = PolicyManifest.read(folder)
+        self.folder, self.manifest = folder, PolicyManifest.read(folder)
         self.env_settings = self.manifest.interface.env_settings
         self._squash = self.manifest.algorithm == "sac"
         body, head = ("actor.latent_pi", "actor.mu") if self._squash else ("mlp_extractor.policy_net", "action_net")
@@ -88,6 +92,8 @@ class StoredPolicy:
             self._layers = [(weights[f"{name}.weight"], weights[f"{name}.bias"]) for name in [*names, head]]
         except (SafetensorError, KeyError):
             raise UserError(f"{folder / WEIGHTS} is damaged or does not match its manifest") from None
+        if not all(np.isfinite(part).all() for layer in self._layers for part in layer):
+            raise UserError(f"policy {folder} has weights that are NaN or infinite: its training diverged")
 
     def start(self, env: gym.Env, seed: int) -> None:
         wanted, actual = self.manifest.interface.model_dump(), Interface.of(env).model_dump()
@@ -107,18 +113,76 @@ def policy_folder(name: str | Path, env_id: str) -> Path:
     return BUNDLED / BUNDLED_FOR.get(env_id.removeprefix("cathgym:"), "phantom") if name == "bundled" else Path(name)
 
 
-def seed_runs(name: str) -> list[str]:
+def seed_runs(policy: Any) -> list[Any]:
     """The runs in a folder from `train --seeds`, or else the policy itself."""
-    return [str(path) for path in sorted(Path(name).glob("seed-*"))] or [name]
+    is_path = isinstance(policy, str | Path) and policy not in ("bundled", *BASELINES)
+    runs = sorted(path for path in Path(policy).glob("seed-*") if path.is_dir()) if is_path else []
+    return [str(run) for run in runs] or [policy]
 
 
-def load_policy(name: str | Path, env_id: str = "CathTrack-Phantom-v0") -> Policy:
-    """A run folder, `bundled` for the one that suits `env_id`, or a baseline."""
+def is_zip(policy: Any) -> bool:
+    return isinstance(policy, str | Path) and Path(policy).suffix.lower() == ".zip" and not Path(policy).is_dir()
+
+
+def is_sb3_object(policy: Any) -> bool:
+    if "stable_baselines3" not in sys.modules:  # then it cannot be one, and torch need not load
+        return False
+    from stable_baselines3.common.base_class import BaseAlgorithm
+    from stable_baselines3.common.policies import BasePolicy
+
+    return isinstance(policy, BaseAlgorithm | BasePolicy)
+
+
+def load_policy(name: Any, env_id: str = PHANTOM, *, vecnormalize: Any = None) -> Policy:
+    """A policy with `env_settings`, `start(env, seed)` for after each reset, and a call on `(observation, info)`.
+
+    Args:
+        name: a run folder; `bundled`, `scripted`, `push` or `random`; a Stable-Baselines3 or sb3-contrib model, or its
+            `.zip`, which is a pickle and so runs code; or a callable from observation to action with an optional
+            `reset()`, as an object, a class, FILE.py:NAME or module:NAME.
+        env_id: the environment that `bundled` has to suit.
+        vecnormalize: a model's `VecNormalize`, or its file. A model that still has its environment needs none.
+    """
+    label = name_of(name)
+    is_named = isinstance(name, str | Path) and not is_code(name)
+    found = name if is_named else load_code(name, "policy", EXPECTED)
+    if (is_named and is_zip(name)) or is_sb3_object(found):
+        from cathgym.agents import sb3_policy
+
+        if is_named and not Path(name).is_file():
+            raise UserError(f"policy {name} is not an existing file")
+        try:
+            model = (
+                sb3_policy.from_zip(Path(name), vecnormalize)
+                if is_named
+                else sb3_policy.from_model(found, vecnormalize)
+            )
+        except UserError as error:
+            raise UserError(f"policy {label}: {error}") from error
+        return UserPolicy(model, label)
+    if vecnormalize is not None:
+        raise UserError(f"vecnormalize is for a Stable-Baselines3 model, and policy {label} would ignore it")
+    if is_named:
+        return _load_ours(name, env_id)
+    return found if type(found) in (StoredPolicy, UserPolicy, *BASELINES.values()) else UserPolicy(found, label)
+
+
+def portable(policy: Any, loaded: Policy, vecnormalize: Any) -> tuple[Any, Any]:
+    """The policy and statistics to send to a worker. What was named loads there, so it need not survive pickling."""
+    is_named = isinstance(policy, str | Path | type) and isinstance(vecnormalize, str | Path | None)
+    return (policy, vecnormalize) if is_named else (loaded, None)
+
+
+def _load_ours(name: str | Path, env_id: str) -> Policy:
     if name in BASELINES:
         return BASELINES[str(name)]()
     folder = policy_folder(name, env_id)
     if not folder.is_dir():
-        raise UserError(f"policy {str(name)!r} is not a run folder or one of bundled, {', '.join(BASELINES)}")
-    if (runs := seed_runs(str(folder))) != [str(folder)]:
+        hint = f": did you mean {name}.zip?" if Path(f"{name}.zip").is_file() else ""
+        raise UserError(
+            f"policy {str(name)!r} is not a run folder, a .zip, {CODE_FORM}, "
+            f"or one of bundled, {', '.join(BASELINES)}{hint}"
+        )
+    if (runs := seed_runs(folder)) != [folder]:
         raise UserError(f"{folder} holds several training seeds: name one, such as {runs[0]}")
     return StoredPolicy(folder)

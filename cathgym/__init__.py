@@ -9,11 +9,14 @@ from gymnasium import register
 from cathgym.errors import UserError
 
 if TYPE_CHECKING:
+    from cathgym.agents.evaluation.run import evaluate
+    from cathgym.agents.policies import load_policy
+    from cathgym.agents.study.run import study
     from cathgym.calibration import Calibration
     from cathgym.envs.goal import GoalObservation
     from cathgym.envs.wrapper import TrackedObservation
 
-__all__ = ["Calibration", "GoalObservation", "TrackedObservation", "UserError"]
+__all__ = ["Calibration", "GoalObservation", "TrackedObservation", "UserError", "evaluate", "load_policy", "study"]
 __version__ = "0.1.0"
 
 _root = Path(__file__).resolve().parent.parent
@@ -33,6 +36,9 @@ def __getattr__(name: str) -> Any:
         "Calibration": "cathgym.calibration",
         "GoalObservation": "cathgym.envs.goal",
         "TrackedObservation": "cathgym.envs.wrapper",
+        "evaluate": "cathgym.agents.evaluation.run",
+        "load_policy": "cathgym.agents.policies",
+        "study": "cathgym.agents.study.run",
     }
     if name not in modules:
         raise AttributeError(f"module 'cathgym' has no attribute {name!r}")

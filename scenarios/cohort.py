@@ -23,7 +23,7 @@ class Cohort:
     """
 
     def __init__(self, source: Member | Sequence[Member], anatomies: Split = "train") -> None:
-        sources = list(_expanded(source))
+        sources = list(expanded(source))
         self._anatomies = anatomies
         self._new_arches = NEW_ARCH in sources
         if sources.count(NEW_ARCH) > 1:
@@ -56,13 +56,13 @@ class Cohort:
         return draw_arch(rng, self._anatomies) if self._new_arches and name == NEW_ARCH else self.members[name]
 
 
-def _expanded(source: Member | Sequence[Member]) -> Iterator[Member]:
+def expanded(source: Member | Sequence[Member]) -> Iterator[Member]:
     if isinstance(source, list | tuple) and source:
         for member in source:
-            yield from _expanded(member)
+            yield from expanded(member)
     elif not isinstance(source, str | Path | Scenario):
         raise UserError(f"scenario={source!r:.60} is not a name, a file, a folder, a Scenario or a list of one or more")
-    elif isinstance(source, Scenario) or _is_built_in(source) or not (source and Path(source).is_dir()):
+    elif isinstance(source, Scenario) or is_built_in(source) or not (source and Path(source).is_dir()):
         yield source
     elif files := sorted(Path(source).glob("[!.]*.toml")):
         yield from files
@@ -70,7 +70,7 @@ def _expanded(source: Member | Sequence[Member]) -> Iterator[Member]:
         raise UserError(f"the folder {source} holds no scenario: it needs .toml files, as `scenario import` writes")
 
 
-def _is_built_in(member: Member) -> bool:
+def is_built_in(member: Member) -> bool:
     return isinstance(member, str) and BUILT_IN.fullmatch(member) is not None
 
 
@@ -80,7 +80,7 @@ def _distinct_names(sources: list[Member], scenarios: list[Scenario], taken: set
     names: list[str] = []
     for source, scenario in zip(sources, scenarios, strict=True):
         wanted = scenario.name
-        if counts[wanted] > 1 and not isinstance(source, Scenario) and not _is_built_in(source):
+        if counts[wanted] > 1 and not isinstance(source, Scenario) and not is_built_in(source):
             wanted = Path(source).stem
         name, number = wanted, 1
         while name in taken:

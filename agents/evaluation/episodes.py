@@ -1,29 +1,36 @@
-"""Seeded episodes, and what they add up to."""
+"""Playing seeded episodes, and the record of each."""
 
-import math
-from collections.abc import Callable, Iterable, Sequence
-from contextlib import closing
-from dataclasses import dataclass
+import csv
+import random
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing, contextmanager
+from dataclasses import asdict, dataclass
+from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 
-from cathgym.agents.parallel import run_tasks
+from cathgym.agents.parallel import Unfinished
 from cathgym.agents.policies import Policy, load_policy
 from cathgym.envs.observation import CONTROL_HZ
 from cathgym.envs.task import SEEN_ARRIVAL_MM
 from cathgym.errors import UserError
+from cathgym.storage.csv import as_text
+from cathgym.storage.output import replacing
 
 SIMULATED = ("CathTrack-Phantom-v0", "CathTrack-Arch-v0")
-RUPTURE_N = 1.5
+TRACKING = ("tracker", "segmenter", "expect")  # settings that an environment takes only when it observes pixels
 CHUNK = 25  # episodes in one task of a parallel run
+EPISODES = "episodes.csv"
+Watch = Callable[[dict[str, Any]], None]  # is given the info of the reset and of each step
 
 
 @dataclass(frozen=True)
 class Episode:
     seed: int
-    branch: str
+    branch: str  # the target's
     success: bool
     time_s: float
     path_ratio: float  # the share of the way to the target that was covered
@@ -35,10 +42,33 @@ class Episode:
     wire_error_mm: float  # the mean over those, lost ones included
     catheter_error_mm: float | None  # None with a lone guidewire
     wire_lost: float  # a share of wire_frames
+    # A version 1 study did not record these.
+    scenario: str | None = None
+    target_along_mm: float | None = None  # from the start of its branch
+    episode_return: float | None = None
+
+    @property
+    def steps(self) -> int:
+        return self.frames - 1
+
+    def row(self) -> dict[str, Any]:
+        """By the columns of `episodes.csv`."""
+        fields = asdict(self)
+        first = {"seed": self.seed, "scenario": self.scenario, "target": fields.pop("branch"), "success": self.success}
+        return first | {"steps": self.steps, "return": fields.pop("episode_return")} | fields
+
+
+def write_rows(path: Path, rows: Iterable[dict[str, Any]]) -> None:
+    with replacing(path) as draft, draft.open("w", newline="", encoding="utf-8") as file:
+        writer = csv.writer(file)
+        for number, row in enumerate(rows):
+            if not number:
+                writer.writerow(row)
+            writer.writerow(int(cell) if isinstance(cell, bool) else as_text(cell) for cell in row.values())
 
 
 def make_env(env_id: str, settings: dict[str, Any]) -> gym.Env:
-    if env_id.removeprefix("cathgym:") not in SIMULATED:
+    if not isinstance(env_id, str) or env_id.removeprefix("cathgym:") not in SIMULATED:
         raise UserError(f"env {env_id!r} is not one of {', '.join(SIMULATED)}")
     try:
         return gym.make(env_id, disable_env_checker=True, **settings)
@@ -51,55 +81,90 @@ def evaluation_env(policy: Policy, env_id: str, settings: dict[str, Any]) -> gym
     return make_env(env_id, {"anatomies": "test"} | policy.env_settings | settings)
 
 
-def play(env: gym.Env, policy: Policy, seed: int, watch: Callable[[dict[str, Any]], None] | None = None) -> Episode:
-    observation, info = env.reset(seed=seed)
-    policy.start(env, seed)
-    task = env.get_wrapper_attr("task")
-    way_mm, infos, done = task.left_mm, [info], False
-    while True:
-        if watch:
-            watch(info)
-        if done:
-            break
-        observation, _, terminated, truncated, info = env.step(policy(observation, info))
-        done = terminated or truncated
-        infos.append(info)
-    seen, true, found, sheathed, arrived, wall, tip = (
-        np.array([step[name] for step in infos])
-        for name in (
-            "points_mm",
-            "true_points_mm",
-            "found",
-            "sheathed",
-            "is_success",
-            "wall_force_n",
-            "tip_force_n",
-        )
-    )
-    errors, out = np.linalg.norm(seen[:, :, 0] - true[:, :, 0], axis=2), ~sheathed
-    seems_there = found[:, 0] & (np.linalg.norm(seen[:, 0, 0] - task.target_mm, axis=1) <= SEEN_ARRIVAL_MM)
+def without_tracking(settings: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in settings.items() if name not in TRACKING}
+
+
+@contextmanager
+def _global_generators_seeded(seed: int) -> Iterator[None]:
+    """The user's code may draw from these. They are put back, since the caller may be in the middle of training."""
+    torch = sys.modules.get("torch")
+    python_state, numpy_state, torch_state = random.getstate(), np.random.get_state(), torch and torch.get_rng_state()
+    random.seed(seed)
+    np.random.seed(seed)
+    if torch:
+        torch.default_generator.manual_seed(seed)
+    try:
+        yield
+    finally:
+        random.setstate(python_state)
+        np.random.set_state(numpy_state)
+        if torch:
+            torch.set_rng_state(torch_state)
+
+
+def play(env: gym.Env, policy: Policy, seed: int, watch: Watch | None = None) -> Episode:
+    with _global_generators_seeded(seed):
+        observation, info = env.reset(seed=seed)
+        policy.start(env, seed)
+        way_mm, infos, total, done = env.get_wrapper_attr("task").left_mm, [info], 0.0, False
+        while True:
+            if watch:
+                watch(info)
+            if done:
+                return _record(env, seed, infos, way_mm, total)
+            observation, reward, terminated, truncated, info = env.step(policy(observation, info))
+            total += float(reward)
+            done = terminated or truncated
+            infos.append(info)
+
+
+def _record(env: gym.Env, seed: int, infos: list[dict[str, Any]], way_mm: float, total: float) -> Episode:
+    def series(name: str) -> np.ndarray:
+        return np.array([info[name] for info in infos])
+
+    task, scenario = env.get_wrapper_attr("task"), env.get_wrapper_attr("scenario")
+    seen, true = series("points_mm")[:, :, 0], series("true_points_mm")[:, :, 0]
+    wire_found, arrived, out = series("found")[:, 0], series("is_success"), ~series("sheathed")
+    errors = np.linalg.norm(seen - true, axis=2)
+    seems_there = wire_found & (np.linalg.norm(seen[:, 0] - task.target_mm, axis=1) <= SEEN_ARRIVAL_MM)
     return Episode(
         seed=seed,
         branch=task.branch,
         success=bool(arrived[-1]),
         time_s=(len(infos) - 1) / CONTROL_HZ,
         path_ratio=1.0 if arrived[-1] else max(1 - task.left_mm / max(way_mm, 1e-9), 0.0),
-        wall_force_n=float(wall.max()),
-        tip_force_n=float(tip.max()),
+        wall_force_n=float(series("wall_force_n").max()),
+        tip_force_n=float(series("tip_force_n").max()),
         false_arrival=bool((seems_there & ~arrived).any()),
         frames=len(infos),
         wire_frames=int(out.sum()),
         wire_error_mm=float(errors[out, 0].sum() / max(out.sum(), 1)),
         catheter_error_mm=float(errors[:, 1].mean()) if env.get_wrapper_attr("devices") == 2 else None,
-        wire_lost=float((~found[out, 0]).sum() / max(out.sum(), 1)),
+        wire_lost=float((~wire_found[out]).sum() / max(out.sum(), 1)),
+        scenario=scenario.name,
+        target_along_mm=float(scenario.tree.along_mm[task.node]),
+        episode_return=total,
     )
 
 
-def play_seeds(policy_name: str, env_id: str, settings: dict[str, Any], seeds: Iterable[int]) -> list[Episode]:
-    """One task of a parallel run: everything in it is named, so it runs in any process."""
-    policy = load_policy(policy_name, env_id)
-    with closing(evaluation_env(policy, env_id, settings)) as env:
-        return [play(env, policy, seed) for seed in seeds]
+def play_seeds(
+    policy: Any,
+    env_id: str,
+    settings: dict[str, Any],
+    seeds: Iterable[int],
+    vecnormalize: Any = None,
+    episode: Callable[[gym.Env, Policy, int], Any] = play,
+) -> list[Any]:
+    """One task of a parallel run. `episode` plays one seed, and returns what is kept of it."""
+    loaded, played = load_policy(policy, env_id, vecnormalize=vecnormalize), []
+    with closing(evaluation_env(loaded, env_id, settings)) as env:
+        for seed in seeds:
+            try:
+                played.append(episode(env, loaded, seed))
+            except UserError as error:
+                raise Unfinished(f"in the episode with seed {seed}, {error}", played) from error
+    return played
 
 
 def seed_range(seed: int, episodes: int) -> range:
@@ -111,66 +176,3 @@ def seed_range(seed: int, episodes: int) -> range:
 
 def chunks(seeds: range) -> list[range]:
     return [seeds[start : start + CHUNK] for start in range(0, len(seeds), CHUNK)]
-
-
-def wilson(successes: float, trials: int) -> tuple[float, float]:
-    """The 95% score interval of a proportion."""
-    z2, share = 1.959964**2, successes / trials
-    middle, half = (
-        share + z2 / (2 * trials),
-        math.sqrt(z2 * (share * (1 - share) + z2 / (4 * trials)) / trials),
-    )
-    scale = 1 + z2 / trials
-    return min(max((middle - half) / scale, 0.0), share), max(min((middle + half) / scale, 1.0), share)
-
-
-def success_summary(outcomes: Sequence[bool]) -> dict[str, Any]:
-    low, high = wilson(sum(outcomes), len(outcomes))
-    return {
-        "episodes": len(outcomes),
-        "success_rate": sum(outcomes) / len(outcomes),
-        "ci_low": low,
-        "ci_high": high,
-    }
-
-
-def summarise(episodes: Sequence[Episode]) -> dict[str, Any]:
-    def mean(name: str, weight: str | None = None) -> float:
-        weights = [getattr(episode, weight) + 1e-9 for episode in episodes] if weight else None
-        return float(np.average([getattr(episode, name) for episode in episodes], weights=weights))
-
-    times = [episode.time_s for episode in episodes if episode.success]
-    branches = sorted({episode.branch for episode in episodes})
-    return success_summary([episode.success for episode in episodes]) | {
-        "time_s": float(np.mean(times)) if times else None,
-        "path_ratio": mean("path_ratio"),
-        "wall_force_n": mean("wall_force_n"),
-        "safe_tip_force_rate": float(np.mean([episode.tip_force_n < RUPTURE_N for episode in episodes])),
-        "false_arrival_rate": mean("false_arrival"),
-        "wire_error_mm": mean("wire_error_mm", "wire_frames"),
-        "catheter_error_mm": None if episodes[0].catheter_error_mm is None else mean("catheter_error_mm", "frames"),
-        "wire_lost": mean("wire_lost", "wire_frames"),
-        "by_branch": {b: float(np.mean([e.success for e in episodes if e.branch == b])) for b in branches},
-    }
-
-
-def setting_used(env: gym.Env, settings: dict[str, Any]) -> dict[str, str]:
-    engine, imaging = env.get_wrapper_attr("engine_name"), env.get_wrapper_attr("imaging")
-    return {"observation": settings.get("observation", "tracked"), "engine": engine, "imaging": imaging}
-
-
-def evaluate(
-    policy_name: str,
-    env_id: str,
-    settings: dict[str, Any],
-    episodes: int = 100,
-    seed: int = 0,
-    workers: int | None = None,
-) -> dict[str, Any]:
-    """Success and its 95% interval on the seeds from `seed` on."""
-    with evaluation_env(load_policy(policy_name, env_id), env_id, settings) as env:
-        used = setting_used(env, settings)
-    tasks = [(policy_name, env_id, settings, seeds) for seeds in chunks(seed_range(seed, episodes))]
-    played = [episode for _, part in sorted(run_tasks(play_seeds, tasks, workers)) for episode in part]
-    named = {"policy": policy_name, "env": env_id, "seed": seed}
-    return summarise(played) | named | used

@@ -1,13 +1,18 @@
 """Noise models fitted to a tracker's residuals."""
 
+from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import gymnasium as gym
 import numpy as np
 
-from cathgym.agents.evaluation.episodes import evaluation_env, play
-from cathgym.agents.policies import load_policy
+from cathgym.agents.evaluation.episodes import chunks, evaluation_env, play, play_seeds
+from cathgym.agents.evaluation.labels import scenario_label
+from cathgym.agents.parallel import run_tasks
+from cathgym.agents.policies import Policy, load_policy
+from cathgym.agents.run_scenario import env_and_settings
 from cathgym.envs.noise import NoiseModel
 from cathgym.errors import UserError
 from cathgym.storage.csv import read_table
@@ -27,18 +32,32 @@ class Track:
     true: np.ndarray
 
 
-def simulated_tracks(policy_name: str, env_id: str, settings: dict[str, Any], seeds: range) -> list[Track]:
-    policy, tracks = load_policy(policy_name, env_id), []
-    with evaluation_env(policy, env_id, settings | {"observation": "tracked", "anatomies": "train"}) as env:
-        for seed in seeds:
-            infos: list[dict[str, Any]] = []
-            play(env, policy, seed, infos.append)
-            seen, found, true = (
-                np.array([i[name] for i in infos]) for name in ("points_mm", "found", "true_points_mm")
-            )
-            true[[info["sheathed"] for info in infos], 0] = np.nan
-            tracks.append(Track(seen, found, true))
-    return tracks
+def simulated_tracks(
+    policy: Any,
+    env_id: str | None,
+    settings: dict[str, Any],
+    imagings: list[str],
+    seeds: range,
+    vecnormalize: Any = None,
+    workers: int | None = None,
+    scheduler: str | None = None,
+) -> tuple[list[Track], str]:
+    """What the tracker saw of a policy's episodes under each kind of imaging, and words that say where."""
+    env_id, settings = env_and_settings([policy], env_id, settings)
+    variants = [{"imaging": kind} | settings | {"observation": "tracked", "anatomies": "train"} for kind in imagings]
+    with closing(evaluation_env(load_policy(policy, env_id, vecnormalize=vecnormalize), env_id, variants[0])) as env:
+        where = f"in {env_id}, scenario {scenario_label(env)}"
+    tasks = [(policy, env_id, each, part, vecnormalize, _play_tracked) for each in variants for part in chunks(seeds)]
+    parts = dict(run_tasks(play_seeds, tasks, workers, scheduler))
+    return [track for index in sorted(parts) for track in parts[index]], where
+
+
+def _play_tracked(env: gym.Env, policy: Policy, seed: int) -> Track:
+    infos: list[dict[str, Any]] = []
+    play(env, policy, seed, infos.append)
+    seen, found, true = (np.array([info[name] for info in infos]) for name in ("points_mm", "found", "true_points_mm"))
+    true[[info["sheathed"] for info in infos], 0] = np.nan
+    return Track(seen, found, true)
 
 
 def labelled_tracks(tips: Path, labels: Path, mm_per_px: float) -> list[Track]:
@@ -60,10 +79,8 @@ def labelled_tracks(tips: Path, labels: Path, mm_per_px: float) -> list[Track]:
         true[at][0], found[at] = (mark.number("x_px"), mark.number("y_px")), row.number("found")
         if found[at]:
             seen[at].flat = [row.number(name) for name in names]
-    starts = range(0, len(place), LABEL_STRETCH)
-    return [
-        Track(*(part[i : i + LABEL_STRETCH] for part in (seen * mm_per_px, found, true * mm_per_px))) for i in starts
-    ]
+    whole = seen * mm_per_px, found, true * mm_per_px
+    return [Track(*(part[i : i + LABEL_STRETCH] for part in whole)) for i in range(0, len(place), LABEL_STRETCH)]
 
 
 def fit_noise(tracks: list[Track]) -> list[NoiseModel]:

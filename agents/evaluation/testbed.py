@@ -6,9 +6,14 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from cathgym.agents.evaluation.episodes import success_summary
+from cathgym.agents.evaluation.labels import label_of
+from cathgym.agents.evaluation.statistics import success_summary
 from cathgym.agents.policies import Policy
+from cathgym.errors import UserError
 from cathgym.testbed.virtual.client import VirtualTestbed
+
+TESTBED = "CathTrack-Testbed-v0"
+POLICY_SETTINGS = ("roadmap", "devices", "point_spacing_mm")  # a policy's other settings are the simulator's
 
 
 def run_trials(
@@ -19,28 +24,39 @@ def run_trials(
     target: tuple[str, float] | None = None,
     home: bool = False,
     watch: Callable[[np.ndarray], None] | None = None,
+    **tracking: Any,
 ) -> dict[str, Any]:
-    """On a real rig a stop ends the run. On the virtual one an operator clears it and puts the devices back."""
-    outcomes, stops, latencies, periods, recordings = [], [], [], [], []
-    with gym.make(
-        "cathgym:CathTrack-Testbed-v0", config=config, disable_env_checker=True, **policy.env_settings
-    ) as env:
+    """On a real rig a stop ends the run. On the virtual one an operator clears it and puts the devices back.
+
+    `tracking` is the user's `tracker` or `segmenter`.
+    """
+    outcomes: list[bool] = []
+    stops, latencies, periods, recordings = [], [], [], []
+    settings = {name: value for name, value in policy.env_settings.items() if name in POLICY_SETTINGS} | tracking
+    with gym.make(f"cathgym:{TESTBED}", config=config, disable_env_checker=True, **settings) as env:
         rig: Any = env.unwrapped
         for seed in seeds:
             options: dict[str, Any] = {"target": target} if target else {}
             options |= (
                 {"target": virtual.place(seed), "clear_stop": True} if virtual else {"home": home and seed > seeds[0]}
             )
-            observation, info = env.reset(seed=seed, options=options)
-            policy.start(env, seed)
-            times, done = [], bool(info["stop_reason"])
-            while not done:
-                observation, _, arrived, truncated, info = env.step(policy(observation, info))
-                done = arrived or truncated
-                latencies.append(rig.latency_s)
-                times.append(info["time_s"])
-                if watch:
-                    watch(env.get_wrapper_attr("overlay")())
+            try:
+                observation, info = env.reset(seed=seed, options=options)
+                policy.start(env, seed)
+                times, done = [], bool(info["stop_reason"])
+                while not done:
+                    observation, _, arrived, truncated, info = env.step(policy(observation, info))
+                    done = arrived or truncated
+                    latencies.append(rig.latency_s)
+                    times.append(info["time_s"])
+                    if watch:
+                        watch(env.get_wrapper_attr("overlay")())
+            except UserError as error:
+                rig.stop(str(error))  # the recording then says why it ends
+                if not outcomes:
+                    raise
+                finished = f"{len(outcomes)} episode(s) finished, with {sum(outcomes)} success(es)"
+                raise UserError(f"{error}. {finished}: see {rig.config.recordings}") from error
             periods += np.diff(times).tolist()
             outcomes.append(virtual.ask("truth")["arrived"] if virtual else info["is_success"])
             recordings.append(str(env.get_wrapper_attr("recording")))
@@ -50,6 +66,9 @@ def run_trials(
                     break
     return success_summary(outcomes) | {
         "judged_by": "truth" if virtual else "tracker",
+        "env": TESTBED,
+        "scenario": rig.scenario.name,
+        "tracker": label_of(tracking.get("tracker", "bundled")),
         "observation": "tracked",
         "engine": "pymunk" if virtual else "testbed",
         "imaging": "camera",

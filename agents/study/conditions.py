@@ -1,10 +1,22 @@
 """The conditions that a study sweeps."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
+from cathgym.agents.evaluation.episodes import Episode
 from cathgym.envs.noise import PAPER_ERRORS_MM, with_mean_error
+from cathgym.errors import UserError
+
+
+class Condition(NamedTuple):
+    policy: str
+    sweep: str
+    level: Any
+    tracker: str  # empty where the sweep observes state
+
+
+Results = dict[Condition, list[list[Episode]]]  # for each of the policy's training seeds, its episodes
 
 
 @dataclass(frozen=True)
@@ -15,6 +27,10 @@ class Sweep:
     settings: Callable[[Any], dict[str, Any]]
     baseline: str = "true"  # the sweep that differences are taken from
     clean: float = 0.0  # the level that the baseline stands for
+
+    @property
+    def on_pixels(self) -> bool:
+        return "tracked" in (self.name, self.baseline)
 
 
 def _noise(name: str, label: str, levels: tuple[float, ...], model: Callable[[float], dict[str, Any]]) -> Sweep:
@@ -61,3 +77,11 @@ SWEEPS = (
     _image("resolution", "Relative resolution", (0.5, 0.25), 1),
 )
 BY_NAME = {sweep.name: sweep for sweep in SWEEPS}
+
+
+def choose_sweeps(only: Sequence[str], with_trackers: bool) -> list[Sweep]:
+    """Those asked for, or all, and those that they are compared with."""
+    if unknown := [name for name in only if name not in BY_NAME]:
+        raise UserError(f"sweep {unknown[0]!r} is not one of {', '.join(BY_NAME)}")
+    wanted = {"true", *only, *(BY_NAME[name].baseline for name in only), *(["tracked"] if with_trackers else [])}
+    return [sweep for sweep in SWEEPS if sweep.name in wanted or not only]

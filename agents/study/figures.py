@@ -21,10 +21,11 @@ STYLE: Any = {
     "savefig.dpi": 130,
 }
 CAPTIONS = {
+    "trackers": "Success on true state and through each tracker, on clean images.",
     "budget": "Success against tip error, dropout and latency. The dashed line is 5 points under true state.",
     "noise": "Success against the other kinds of noise.",
     "presets": "Success under the errors that the paper reports, at each preset's mean error.",
-    "images": "Success from pixels, through the real tracker, as the image degrades.",
+    "images": "Success from pixels, through each tracker, as the image degrades.",
 }
 
 
@@ -34,12 +35,19 @@ def _success_axis(axes: Axes) -> None:
     axes.grid(axis="y", alpha=0.3)
 
 
+def _lines(rows: list[dict[str, Any]], name: str) -> dict[str, list[dict[str, Any]]]:
+    """By its label, each policy's and tracker's baseline and then its levels."""
+    several_trackers = len({row["tracker"] for row in rows if row["tracker"]}) > 1
+    lines: dict[str, list[dict[str, Any]]] = {}
+    for row in (row for kind in (BY_NAME[name].baseline, name) for row in rows if row["sweep"] == kind):
+        label = f"{row['policy']}, tracker {row['tracker']}" if several_trackers and row["tracker"] else row["policy"]
+        lines.setdefault(label, []).append(row)
+    return lines
+
+
 def _panel(axes: Axes, rows: list[dict[str, Any]], name: str) -> None:
     sweep = BY_NAME[name]
-    for i, policy in enumerate(dict.fromkeys(row["policy"] for row in rows)):
-        line = [
-            row for kind in (sweep.baseline, name) for row in rows if (row["policy"], row["sweep"]) == (policy, kind)
-        ]
+    for i, line in enumerate(_lines(rows, name).values()):
         x = [
             sweep.clean,
             *(PAPER_ERRORS_MM[r["level"]][2] if name == "preset" else r["level"] for r in line[1:]),
@@ -66,27 +74,52 @@ def _panel(axes: Axes, rows: list[dict[str, Any]], name: str) -> None:
     _success_axis(axes)
 
 
-def draw_study(rows: list[dict[str, Any]], folder: Path) -> list[Path]:
-    """Each figure as PNG and PDF. Bands are 95% Wilson intervals."""
-    swept, policies = {row["sweep"] for row in rows}, list(dict.fromkeys(row["policy"] for row in rows))
+def _sweeps_figure(rows: list[dict[str, Any]], names: list[str]) -> Figure:
+    figure = Figure(figsize=(max(min(3.4 * len(names), 12), 7), 3.6), layout="constrained")
+    grid = figure.subplots(1, len(names), sharey=True, squeeze=False)[0]
+    for axes, name in zip(grid, names, strict=True):
+        _panel(axes, rows, name)
+    grid[0].set_ylabel("Success")
+    labels = list(_lines(rows, names[0]))
+    keys = [grid[0].plot([], [], "o-", color=f"C{i}")[0] for i in range(len(labels))]
+    figure.legend(keys, labels, loc="outside lower center", ncols=3, frameon=False)
+    return figure
+
+
+def _trackers_figure(rows: list[dict[str, Any]]) -> Figure:
+    shown = [row for row in rows if row["sweep"] in ("true", "tracked")]
+    policies = list(dict.fromkeys(row["policy"] for row in shown))
+    figure = Figure(figsize=(7, 1.2 + 0.35 * len(shown)), layout="constrained")
+    axes = figure.subplots()
+    for place, row in enumerate(shown):
+        colour = f"C{policies.index(row['policy'])}"
+        axes.plot([row["ci_low"], row["ci_high"]], [place, place], color=colour)
+        axes.plot(row["success_rate"], place, "o", color=colour, markerfacecolor=colour if row["tracker"] else "white")
+    labels = [f"{row['policy']}, " + (f"tracker {row['tracker']}" if row["tracker"] else "true state") for row in shown]
+    axes.set_yticks(range(len(shown)), labels)
+    axes.set(xlim=(-0.02, 1.02), ylim=(len(shown) - 0.5, -0.5), xlabel="Success")
+    axes.xaxis.set_major_formatter(PercentFormatter(1))
+    axes.grid(axis="x", alpha=0.3)
+    return figure
+
+
+def draw_study(rows: list[dict[str, Any]], where: str, folder: Path) -> list[Path]:
+    """Each figure as PNG and PDF, under the title `where`. Bands and bars are 95% Wilson intervals."""
+    swept = {row["sweep"] for row in rows}
     images = [sweep.name for sweep in SWEEPS if sweep.baseline == "tracked"]
     others = [name for name in BY_NAME if name not in (*BUDGETED, *images, "true", "tracked", "preset")]
+    groups = {"budget": list(BUDGETED), "noise": others, "presets": ["preset"], "images": images}
     folder.mkdir(exist_ok=True)
-    written = []
     with matplotlib.rc_context(STYLE):
-        for title, names in zip(CAPTIONS, (BUDGETED, others, ["preset"], images), strict=True):
+        figures = {"trackers": _trackers_figure(rows)} if "tracked" in swept else {}
+        for title, names in groups.items():
             if panels := [name for name in names if name in swept]:
-                figure = Figure(figsize=(max(min(3.4 * len(panels), 12), 7), 3.4), layout="constrained")
-                grid = figure.subplots(1, len(panels), sharey=True, squeeze=False)[0]
-                for axes, name in zip(grid, panels, strict=True):
-                    _panel(axes, rows, name)
-                grid[0].set_ylabel("Success")
-                keys = [grid[0].plot([], [], "o-", color=f"C{i}")[0] for i in range(len(policies))]
-                figure.legend(keys, policies, loc="outside upper center", ncols=3, frameon=False)
-                for suffix in (".pdf", ".png"):
-                    figure.savefig(folder / f"{title}{suffix}")
-                written.append(folder / f"{title}.png")
-    return written
+                figures[title] = _sweeps_figure(rows, panels)
+        for title, figure in figures.items():
+            figure.suptitle(where, fontsize=9)
+            for suffix in (".pdf", ".png"):
+                figure.savefig(folder / f"{title}{suffix}")
+    return [folder / f"{title}.png" for title in figures]
 
 
 def draw_learning_curves(curves: dict[str, Path], path: Path) -> None:

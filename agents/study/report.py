@@ -1,45 +1,43 @@
 """A study as one self-contained page."""
 
-import base64
-from html import escape
 from pathlib import Path
-from typing import Any
 
+from cathgym.agents.study import statistics
 from cathgym.agents.study.conditions import BUDGETED, BY_NAME
 from cathgym.agents.study.figures import CAPTIONS, draw_study
-from cathgym.agents.study.run import Results, StudyManifest
-from cathgym.agents.study.statistics import tabulate, tracking_budget
+from cathgym.agents.study.folder import StudyManifest
+from cathgym.agents.study.statistics import Row
 from cathgym.envs.task import SEEN_ARRIVAL_MM
+from cathgym.storage.documents import Table, html_figure, html_page, html_tag
 from cathgym.storage.output import write_whole
 
-STYLE = """
-body { font: 15px/1.5 system-ui, sans-serif; max-width: 76rem; margin: 2rem auto; padding: 0 1rem; color: #1c2330; }
-img { max-width: 100%; } figure { margin: 1.5rem 0; } figcaption, .note { color: #555f70; }
-.scroll { overflow-x: auto; } table { border-collapse: collapse; font-variant-numeric: tabular-nums; }
-th, td { padding: .25rem .7rem; text-align: right; border-bottom: 1px solid #dde1e8; white-space: nowrap; }
-th { white-space: normal; } th:first-child, td:first-child { text-align: left; }
-"""
 BUDGET_HEADS = {"jitter": "Mean tip error", "dropout": "Dropout", "latency": "Latency"}
-
-
-def _table(heads: list[str], rows: list[list[str]]) -> str:
-    def line(tag: str, cells: list[str]) -> str:
-        return f"<tr>{''.join(f'<{tag}>{escape(cell)}</{tag}>' for cell in cells)}</tr>"
-
-    return f'<div class="scroll"><table>{line("th", heads)}{"".join(line("td", row) for row in rows)}</table></div>'
+DEFINITIONS = (
+    "Intervals are 95%: Wilson's for success, Agresti and Min's for changes, and a bootstrap over training seeds. "
+    "Changes are paired by episode: image conditions against the same tracker on clean pixels, all others against true "
+    "state. Time is the mean over successes. Path ratio is the share of the way to the target that was covered. "
+    "Wall force is the mean of each episode's peak. A false arrival is an episode in which the observed tip came "
+    f"within {SEEN_ARRIVAL_MM} mm of the target while the true tip had not arrived."
+)
 
 
 def _span(low: float, high: float) -> str:
-    return f"{100 * low:.0f} to {100 * high:.0f}"
+    return f"{round(100 * low)} to {round(100 * high)}"
 
 
-def _cells(row: dict[str, Any]) -> dict[str, str]:
-    cells = {
-        "Condition": BY_NAME[row["sweep"]].label,
-        "Level": str(row["level"]),
-        "Success (%)": f"{100 * row['success_rate']:.0f} ({_span(row['ci_low'], row['ci_high'])})",
-        "Change (points)": f"{100 * row['difference']:+.0f} ({_span(*row['difference_ci'])})",
-    }
+def _points(value: float, interval: tuple[float, float] | None, sign: str = "") -> str:
+    return f"{round(100 * value):{sign}} ({_span(*interval)})" if interval else ""
+
+
+def _success(row: Row) -> str:
+    return _points(row["success_rate"], (row["ci_low"], row["ci_high"]))
+
+
+def _cells(row: Row, several_trackers: bool) -> dict[str, str]:
+    cells = {"Condition": BY_NAME[row["sweep"]].label, "Level": str(row["level"])}
+    if several_trackers:
+        cells["Tracker"] = row["tracker"]
+    cells |= {"Success (%)": _success(row), "Change (points)": _points(row["difference"], row["difference_ci"], "+")}
     if row["seeds_ci"]:
         cells["Over seeds (%)"] = _span(*row["seeds_ci"])
     return cells | {
@@ -51,41 +49,52 @@ def _cells(row: dict[str, Any]) -> dict[str, str]:
     }
 
 
-def write_report(manifest: StudyManifest, results: Results, out: Path) -> dict[str, dict[str, str]]:
-    """Writes `report.html` and `figures/`, and returns each policy's tracking budget."""
-    rows = tabulate(results)
-    budgets = {policy: tracking_budget(rows, policy) for policy in manifest.policies}
-    kinds = [name for name in BUDGETED if name in manifest.sweeps]
-    on_truth = {row["policy"]: f"{row['success_rate']:.0%}" for row in rows if row["sweep"] == "true"}
-    setting = ", ".join(f"{name} = {value}" for name, value in manifest.settings.items())
-    body = [
-        "<h1>What tracker noise costs</h1>",
-        f"<p>{escape(manifest.env)} in simulation ({escape(setting)}). Every condition uses the same "
-        f"{manifest.episodes} episodes, from seed {manifest.seed}.</p>",
-        "<h2>Tracking budget</h2><p>The largest level tested up to which success stays within 5 points of "
-        "success on true state, with one kind of error at a time.</p>",
-        _table(
-            ["Policy", "Success on true state", *(BUDGET_HEADS[kind] for kind in kinds)],
-            [[policy, on_truth[policy], *budget.values()] for policy, budget in budgets.items()],
-        ),
-    ]
-    for path in draw_study(rows, out / "figures"):
-        data, caption = base64.b64encode(path.read_bytes()).decode(), escape(CAPTIONS[path.stem])
-        image = f'<img alt="{caption}" src="data:image/png;base64,{data}">'
-        body.append(f"<figure>{image}<figcaption>{caption}</figcaption></figure>")
+def _tracker_section(rows: list[Row], trackers: list[str]) -> list[str]:
+    costs, table = statistics.tracker_costs(rows), []
+    for cost in costs:
+        cells = {"Tracker": cost["tracker"], "Policy": cost["policy"], "Success (%)": _success(cost)}
+        cells["Cost (points)"] = _points(cost["cost"], cost["cost_ci"])
+        if len(trackers) > 1:
+            cells[f"Change from {trackers[0]} (points)"] = _points(cost["from_first"], cost["from_first_ci"], "+")
+        table.append(
+            cells | {"Tip error (mm)": f"{cost['wire_error_mm']:.2f}", "Wire lost": f"{cost['wire_lost']:.1%}"}
+        )
+    sentences = [html_tag("p", f"The {statistics.describe_cost(cost)}.") for cost in costs]
+    return [html_tag("h2", "What each tracker costs"), *sentences, Table(table).html()] if costs else []
+
+
+def _budget_section(rows: list[Row], policies: list[str]) -> list[str]:
+    table, reasons = [], []
+    for policy in policies:
+        cells = {"Policy": policy, "Success on true state (%)": _success(statistics.on_true_state(rows, policy))}
+        least = statistics.tracking_budget(rows, policy, lambda row: row["difference_ci"][0])
+        most = statistics.tracking_budget(rows, policy, lambda row: row["difference_ci"][1])
+        for kind, level in statistics.tracking_budget(rows, policy).items():
+            cells[BUDGET_HEADS[kind]] = (
+                level if least[kind] == most[kind] else f"{level} ({least[kind]} to {most[kind]})"
+            )
+        table.append(cells)
+        if reason := statistics.why_unresolved(rows, policy):
+            reasons.append(html_tag("p", f"The budget of {policy} {statistics.UNRESOLVED}: {reason}."))
+    definition = (
+        "The largest level tested up to which success stays within 5 points of success on true state, with one kind "
+        "of error at a time. In brackets are the budgets that the two ends of each 95% interval would give."
+    )
+    return [html_tag("h2", "Tracking budget"), html_tag("p", definition), Table(table).html(), *reasons]
+
+
+def write_report(manifest: StudyManifest, scenario: str, rows: list[Row], out: Path) -> None:
+    """Writes `report.html` and `figures/`."""
+    setting = ", ".join(f"{name} = {value}" for name, value in manifest.settings.items() if name != "scenario")
+    where = f"{manifest.env}, scenario {scenario}"
+    episodes = f"Every condition uses the same {manifest.episodes} episodes, from seed {manifest.seed}."
+    body = [html_tag("h1", "What tracking costs"), html_tag("p", f"{where}, in simulation ({setting}). {episodes}")]
+    body += _tracker_section(rows, list(manifest.trackers))
+    if set(BUDGETED) & set(manifest.sweeps):
+        body += _budget_section(rows, list(manifest.policies))
+    body += [html_figure(path, CAPTIONS[path.stem]) for path in draw_study(rows, where, out / "figures")]
     for policy in manifest.policies:
-        cells = [_cells(row) for row in rows if row["policy"] == policy]
-        body += [f"<h2>{escape(policy)}</h2>", _table(list(cells[0]), [list(row.values()) for row in cells])]
-    body.append(
-        '<p class="note">Intervals are 95%: Wilson for success, and a bootstrap over episodes and training seeds '
-        "otherwise. Changes are paired by episode: image conditions against clean pixels, all others against true "
-        "state. Time is the mean over successes. Path ratio is the share of the way to the target that was covered. "
-        "Wall force is the mean of each episode's peak. A false arrival is an episode in which the observed tip came "
-        f"within {SEEN_ARRIVAL_MM} mm of the target while the true tip had not arrived.</p>"
-    )
-    head = (
-        '<meta charset="utf-8"><meta name="viewport" content="width=device-width"><title>CathTrack noise study</title>'
-    )
-    page = f'<!doctype html>\n<html lang="en"><head>{head}<style>{STYLE}</style></head><body>\n'
-    write_whole(out / "report.html", page + "\n".join(body) + "\n</body></html>\n")
-    return budgets
+        cells = [_cells(row, len(manifest.trackers) > 1) for row in rows if row["policy"] == policy]
+        body += [html_tag("h2", policy), Table(cells).html()]
+    body.append(html_tag("p", DEFINITIONS, "note"))
+    write_whole(out / "report.html", html_page("CathTrack study", body))

@@ -4,6 +4,7 @@ from typing import Any, Literal
 
 from pydantic import Field
 
+from cathgym.agents.evaluation.episodes import without_tracking
 from cathgym.storage.settings import Settings
 
 DEFAULT_STEPS = {"CathTrack-Phantom-v0": 1_200_000, "CathTrack-Arch-v0": 1_500_000}
@@ -44,6 +45,8 @@ class Run(Settings):
         """By default the fast engine, randomised, with fitted noise in place of the tracker."""
         defaults = {"engine": "rod", "observation": "noisy", "randomise": True, "roadmap": "Arch" in self.env}
         settings = defaults | self.settings
+        if settings["observation"] != "tracked":  # a tracker then serves only the final evaluation
+            settings = without_tracking(settings)
         return {"noise": ["fitted", *ROUGH]} | settings if settings["observation"] == "noisy" else settings
 
     @property

@@ -5,7 +5,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from cathgym.agents.evaluation.episodes import evaluate, make_env
+from cathgym.agents.evaluation.episodes import make_env, without_tracking
+from cathgym.agents.evaluation.run import evaluate
 from cathgym.agents.parallel import cores, run_tasks
 from cathgym.agents.training.config import Run
 from cathgym.errors import UserError
@@ -36,6 +37,9 @@ def run_experiment(
     with make_env(run.env, run.env_settings) as env:  # refuse bad settings before any work
         if len(env.observation_space.shape or ()) != 1:
             raise UserError("a policy observes points, not frames: use --observation tracked, true or noisy")
+    settings = {name: value for name, value in run.settings.items() if name not in TRAINING_ONLY}
+    if settings != without_tracking(settings):
+        make_env(run.env, settings).close()  # and a tracker that would fail only after the training
     runs = [run.model_copy(update={"seed": run.seed + i}) for i in range(seeds)]
     folders = [out / f"seed-{each.seed}" for each in runs] if seeds > 1 else [out]
     workers = workers or cores()
@@ -48,9 +52,9 @@ def run_experiment(
                 report(run.total_steps * done // seeds)
     curves = {f"seed {each.seed}": folder / "progress.csv" for each, folder in zip(runs, folders, strict=True)}
     draw_learning_curves(curves, out / "learning_curve.png")
-    settings = {name: value for name, value in run.settings.items() if name not in TRAINING_ONLY}
     evaluations = []
     for folder in folders if episodes else []:
-        evaluations.append(evaluate(str(folder), run.env, settings, episodes, EVALUATION_SEED, workers))
+        evaluation = evaluate(folder, run.env, episodes=episodes, seed=EVALUATION_SEED, workers=workers, **settings)
+        evaluations.append(evaluation.summary)
         write_whole(folder / "evaluation.json", json.dumps(evaluations[-1], indent=2) + "\n")
     return evaluations

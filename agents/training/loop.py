@@ -13,7 +13,9 @@ from stable_baselines3 import PPO, SAC
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.logger import Logger, TensorBoardOutputFormat
 
+from cathgym.agents.fingerprint import settings_digests
 from cathgym.agents.policies import Interface, PolicyManifest, StoredPolicy, policy_folder
+from cathgym.agents.run_scenario import COPIES, keep_scenario
 from cathgym.agents.training.config import Run
 from cathgym.agents.training.vec_env import ShardedVecEnv
 from cathgym.errors import UserError
@@ -97,28 +99,42 @@ class _Keeper(BaseCallback):
     def _save(self) -> None:
         model, out = self.model, self._out
         state = {"run": self._run.model_dump(), "steps": model.num_timesteps, "rows": self.rows}
+        state["contents"] = self._manifest.training["contents"]
         state |= {"parameters": model.get_parameters(), "log_ent_coef": getattr(model, "log_ent_coef", None)}
         with replacing(out / CHECKPOINT) as draft:
             torch.save(state, draft)
+        if "scenario" in self._run.settings and COPIES not in self._manifest.training:
+            self._manifest.training[COPIES] = keep_scenario(self._run.settings["scenario"], out)
         with replacing(out / WEIGHTS) as draft:
             draft.write_bytes(save({name: t.contiguous() for name, t in model.policy.state_dict().items()}))
         with replacing(out / PROGRESS) as draft, draft.open("w", newline="") as file:
             csv.writer(file).writerows([["steps", "seconds", "success_rate", "mean_return"], *self.rows])
-        record = {**self._run.model_dump(), "steps_done": model.num_timesteps}
+        record = {**self._run.model_dump(), "steps_done": model.num_timesteps, **self._manifest.training}
         self._manifest.model_copy(update={"training": record}).write(out)
         self._saved_at = time.monotonic()
+
+
+def _refuse_changed(earlier: dict[str, Any], contents: dict[str, str], out: Path) -> None:
+    """A run from before digests were kept has none, and passes."""
+    for name, digest in earlier.get("contents", {}).items():
+        if contents.get(name) != digest:
+            raise UserError(f"{out} holds a run from before the {name} changed: choose another --out")
 
 
 def train(run: Run, out: Path, workers: int = 1, report: Callable[[int], None] | None = None) -> None:
     """Train into `out`. The same call resumes a stopped run, and leaves a finished one as it is."""
     saved = torch.load(out / CHECKPOINT, weights_only=True) if (out / CHECKPOINT).is_file() else None
+    contents = settings_digests({name: value for name, value in run.env_settings.items() if name in run.settings})
     if saved is None and (out / MANIFEST).is_file():
         record = PolicyManifest.read(out).training
-        if record.pop("steps_done", 0) >= run.total_steps and record == run.model_dump():
-            return
+        is_same = {name: record.get(name) for name in Run.model_fields} == run.model_dump()
+        if is_same and record.get("steps_done", 0) >= run.total_steps:
+            return _refuse_changed(record, contents, out)
     if saved and saved["run"] != run.model_dump():
         raise UserError(f"{out} holds a stopped run with other settings: repeat them, or choose another --out")
-    if not saved and out.exists() and any(path.name != "tensorboard" for path in out.iterdir()):
+    if saved:
+        _refuse_changed(saved, contents, out)
+    elif out.exists() and any(path.name != "tensorboard" for path in out.iterdir()):
         raise UserError(f"{out} is not empty: choose another --out")
     done = saved["steps"] if saved else 0
     torch.set_num_threads(1)
@@ -128,7 +144,9 @@ def train(run: Run, out: Path, workers: int = 1, report: Callable[[int], None] |
     settings = run.env_settings | (start.env_settings if start else {}) | run.settings
     env = ShardedVecEnv(run.env, settings, seeds, workers)
     try:
-        manifest = PolicyManifest(algorithm=run.algorithm, interface=Interface.of(env.example))
+        manifest = PolicyManifest(
+            algorithm=run.algorithm, interface=Interface.of(env.example), training={"contents": contents}
+        )
         model = _build(run, env)
         keeper = _Keeper(run, out, manifest, report)
         if saved:

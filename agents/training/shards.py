@@ -7,6 +7,7 @@ import numpy as np
 
 from cathgym.agents.evaluation.episodes import make_env
 from cathgym.agents.parallel import prepare_worker
+from cathgym.errors import UserError
 
 Step = tuple[np.ndarray, np.ndarray, dict[int, dict[str, Any]]]
 
@@ -41,12 +42,15 @@ class Shard:
 
 
 def serve(pipe: Connection, env_id: str, settings: dict[str, Any], seeds: list[int]) -> None:
-    """Answer None with a reset and actions with a step, until the pipe closes."""
+    """Answer None with a reset and actions with a step, until the pipe closes. A user's mistake is the answer too."""
     prepare_worker()
     shard = Shard(env_id, settings, seeds)
     try:
         while True:
             actions = pipe.recv()
-            pipe.send(shard.reset() if actions is None else shard.step(actions))
+            try:
+                pipe.send(shard.reset() if actions is None else shard.step(actions))
+            except UserError as error:
+                pipe.send(error)
     except (EOFError, ConnectionError, KeyboardInterrupt):
         return

@@ -4,12 +4,20 @@ SB3's own classes copy every info, or pay a round trip for each environment, whi
 """
 
 import multiprocessing
+from multiprocessing.connection import Connection
 from typing import Any
 
 import numpy as np
 from stable_baselines3.common.vec_env import VecEnv
 
 from cathgym.agents.training.shards import Shard, serve
+from cathgym.errors import UserError
+
+
+def _answer(pipe: Connection) -> Any:
+    if isinstance(answer := pipe.recv(), UserError):
+        raise answer
+    return answer
 
 
 class ShardedVecEnv(VecEnv):
@@ -33,7 +41,7 @@ class ShardedVecEnv(VecEnv):
     def reset(self) -> np.ndarray:
         for pipe in self._pipes:
             pipe.send(None)
-        return np.concatenate([self._own.reset(), *(pipe.recv() for pipe in self._pipes)])
+        return np.concatenate([self._own.reset(), *map(_answer, self._pipes)])
 
     def step_async(self, actions: np.ndarray) -> None:
         self._actions, *others = np.split(actions, self._starts[1:])
@@ -41,7 +49,7 @@ class ShardedVecEnv(VecEnv):
             pipe.send(part)
 
     def step_wait(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, list[dict[str, Any]]]:
-        observations, rewards, ended = zip(self._own.step(self._actions), *(p.recv() for p in self._pipes), strict=True)
+        observations, rewards, ended = zip(self._own.step(self._actions), *map(_answer, self._pipes), strict=True)
         dones = np.zeros(self.num_envs, bool)
         infos: list[dict[str, Any]] = [{} for _ in dones]
         for start, part in zip(self._starts, ended, strict=True):

@@ -9,20 +9,40 @@ from cathgym.cli import console as c
 from cathgym.errors import UserError
 
 noise = c.group("Fit the noise model to a tracker.")
-Policy = Annotated[str, Argument(help="A run folder, bundled, scripted, push or random.")]
 
 
 def demo(
+    policy: Annotated[str | None, Argument(help=c.POLICY_HELP, show_default="bundled")] = None,
+    policy_flag: Annotated[str | None, Option("--policy", help="The same as POLICY.")] = None,
     out: Annotated[Path, Option(help="A folder for demo.mp4 and demo.gif.")] = Path("demo"),
-    env: c.EnvId = c.PHANTOM,
+    env: c.EnvId = None,
+    scenario: c.Scenario = None,
+    observation: c.Observation = None,
+    engine: c.Engine = None,
     imaging: c.Imaging = None,
     episodes: c.Episodes = 4,
     seed: c.Seed = 0,
+    vecnormalize: c.VecNormalize = None,
+    tracker: c.Tracker = None,
+    segmenter: c.Segmenter = None,
+    extra: c.Set = None,
 ) -> None:
-    """Watch the bundled policy navigate from pixels."""
+    """Watch a policy navigate, by default the bundled one from pixels."""
     from cathgym.agents.demo import record_demo
 
-    c.print_evaluation(record_demo(env, c.env_settings(None, imaging=imaging), range(seed, seed + episodes), out))
+    if policy and policy_flag:
+        raise UserError("give POLICY or --policy, not both")
+    settings = c.env_settings(
+        extra,
+        scenario=scenario,
+        observation=observation,
+        engine=engine,
+        imaging=imaging,
+        tracker=tracker,
+        segmenter=segmenter,
+    )
+    seeds = range(seed, seed + episodes)
+    c.print_evaluation(record_demo(policy or policy_flag or "bundled", env, settings, seeds, out, vecnormalize))
     print(f"wrote {out / 'demo.mp4'} and {out / 'demo.gif'}")
 
 
@@ -38,10 +58,11 @@ def train(
     imaging: c.Imaging = None,
     scenario: c.Scenario = None,
     noise: c.Noise = None,
+    tracker: c.Tracker = None,
     segmenter: c.Segmenter = None,
     roadmap: Annotated[bool | None, Option(help="Observe the route ahead.", show_default="on for Arch")] = None,
     testbed: Annotated[Path | None, Option(help="The output of 'testbed check', to train for that rig.")] = None,
-    init: Annotated[str | None, Option(help="A policy to go on from.")] = None,
+    init: Annotated[str | None, Option(help="A run folder, or bundled, to go on from.")] = None,
     episodes: Annotated[
         int | None, Option(min=0, help="Of the final evaluation from pixels.", show_default="100")
     ] = None,
@@ -62,6 +83,7 @@ def train(
         imaging=imaging,
         scenario=scenario,
         noise=noise,
+        tracker=tracker,
         segmenter=segmenter,
         roadmap=roadmap,
     )
@@ -87,22 +109,27 @@ def train(
 
 
 def evaluate(
-    policy: Policy,
-    env: c.EnvId = c.PHANTOM,
+    policy: c.Policy,
+    env: c.EnvId = None,
     episodes: c.Episodes = 100,
     seed: c.Seed = 0,
+    out: Annotated[Path | None, Option(help="A folder for episodes.csv, tables, plots and report.html.")] = None,
+    videos: Annotated[int, Option(min=0, help="With --out: film this many of the first failures.")] = 3,
     observation: c.Observation = None,
     engine: c.Engine = None,
     imaging: c.Imaging = None,
     scenario: c.Scenario = None,
     noise: c.Noise = None,
+    vecnormalize: c.VecNormalize = None,
+    tracker: c.Tracker = None,
     segmenter: c.Segmenter = None,
     extra: c.Set = None,
     workers: c.Workers = None,
+    scheduler: c.Scheduler = None,
     as_json: c.Json = False,
 ) -> None:
     """Measure a policy's success, by default from pixels, on seeds that training never uses."""
-    from cathgym.agents.evaluation import episodes as evaluation
+    from cathgym.agents.evaluation import run
 
     settings = c.env_settings(
         extra,
@@ -111,37 +138,78 @@ def evaluate(
         imaging=imaging,
         scenario=scenario,
         noise=noise,
+        tracker=tracker,
         segmenter=segmenter,
     )
-    c.print_evaluation(evaluation.evaluate(policy, env, settings, episodes, seed, workers), as_json)
+    with c.progress("evaluating") as advance:
+        evaluation = run.evaluate(
+            policy,
+            env,
+            episodes=episodes,
+            seed=seed,
+            out=out,
+            videos=videos,
+            vecnormalize=vecnormalize,
+            workers=workers,
+            scheduler=scheduler,
+            progress=advance,
+            **settings,
+        )
+    c.print_evaluation(evaluation.summary, as_json)
+    if out and not as_json:
+        print(f"wrote {out / 'report.html'} and {out / 'episodes.csv'}")
 
 
 def study(
-    policies: Annotated[list[str], Argument(help="Run folders, folders of seeds, bundled or baselines.")],
+    policies: Annotated[list[str], Argument(help=f"{c.POLICY_HELP} A folder of seeds counts as one policy.")],
     out: Annotated[Path, Option(help="The study's folder. The same command resumes a stopped study.")],
-    env: c.EnvId = c.PHANTOM,
+    env: c.EnvId = None,
     episodes: c.Episodes = 100,
     seed: c.Seed = 0,
-    only: Annotated[list[str] | None, Option(help="A sweep to run, such as jitter; repeat for several.")] = None,
+    only: Annotated[list[str] | None, Option(help="A sweep, such as tracked or jitter; repeat for several.")] = None,
     engine: c.Engine = None,
     imaging: c.Imaging = None,
     scenario: c.Scenario = None,
+    vecnormalize: Annotated[
+        list[str] | None, Option(metavar="FILE", help=f"{c.VECNORMALIZE_HELP} Repeat for each .zip, in order.")
+    ] = None,
+    tracker: Annotated[
+        list[str] | None,
+        Option(
+            help="bundled, FILE.py:NAME or module:NAME; repeat to put several side by side.", show_default="bundled"
+        ),
+    ] = None,
     segmenter: c.Segmenter = None,
     extra: c.Set = None,
     workers: c.Workers = None,
     scheduler: c.Scheduler = None,
 ) -> None:
-    """Measure how tracker noise and image quality change success."""
-    from cathgym.agents.study.report import write_report
-    from cathgym.agents.study.run import run_study
+    """Measure what trackers, tracker noise and image quality cost in success."""
+    from cathgym.agents.study import run, statistics
 
     settings = c.env_settings(extra, engine=engine, imaging=imaging, scenario=scenario, segmenter=segmenter)
     with c.progress("study") as advance:
-        manifest, results = run_study(
-            policies, env, out, settings, episodes, seed, only or (), workers, scheduler, advance
+        found = run.study(
+            policies,
+            env,
+            out=out,
+            trackers=tracker or (),
+            only=only or (),
+            episodes=episodes,
+            seed=seed,
+            vecnormalize=vecnormalize,
+            workers=workers,
+            scheduler=scheduler,
+            progress=advance,
+            **settings,
         )
-    for policy, budget in write_report(manifest, results, out).items():
-        if budget:
+    print(f"in {found.env}, scenario {found.scenario}")
+    for cost in found.tracker_costs:
+        print(statistics.describe_cost(cost))
+    for policy, budget in found.budgets.items():
+        if budget and (reason := statistics.why_unresolved(found.rows, policy)):
+            print(f"tracking budget of {policy} {statistics.UNRESOLVED}: {reason}")
+        elif budget:
             print(f"tracking budget of {policy}: " + "; ".join(f"{name} {level}" for name, level in budget.items()))
     print(f"wrote {out / 'report.html'} and {out / 'episodes.csv'}")
 
@@ -149,22 +217,24 @@ def study(
 @noise.command()
 def fit(
     out: Annotated[Path, Option(help="The TOML file to write, for --noise.")],
-    env: c.EnvId = c.PHANTOM,
-    policy: Annotated[str, Option(help="What moves the devices in the simulator.")] = "bundled",
+    env: c.EnvId = None,
+    policy: Annotated[str, Option(help=f"What moves the devices in the simulator. {c.POLICY_HELP}")] = "bundled",
     episodes: c.Episodes = 60,
     seed: c.Seed = 2_000_000,
     imaging: Annotated[list[str] | None, Option(help="fluoro or camera; repeat for both.")] = None,
+    scenario: c.Scenario = None,
+    vecnormalize: c.VecNormalize = None,
+    tracker: c.Tracker = None,
     segmenter: c.Segmenter = None,
     extra: c.Set = None,
     tips: Annotated[Path | None, Option(help="From 'cathgym track', to fit to footage instead.")] = None,
     labels: Annotated[Path | None, Option(help="True tips of that footage: frame, device, x_px, y_px.")] = None,
     mm_per_px: c.MmPerPx = None,
     workers: c.Workers = None,
+    scheduler: c.Scheduler = None,
 ) -> None:
     """Fit to the tracker's errors in the simulator, or on labelled footage."""
-    from cathgym.agents.evaluation.episodes import chunks
     from cathgym.agents.evaluation.noise_fit import fit_noise, labelled_tracks, simulated_tracks
-    from cathgym.agents.parallel import run_tasks
     from cathgym.envs.noise import noise_toml
     from cathgym.storage.output import write_whole
 
@@ -172,14 +242,12 @@ def fit(
     if tips or labels:
         if not (tips and labels and mm_per_px and mm_per_px > 0):
             raise UserError("fitting to footage needs --tips, --labels and a positive --mm-per-px")
-        tracks = labelled_tracks(tips, labels, mm_per_px)
+        if tracker or segmenter:
+            raise UserError("--tips is already tracked: give --tracker or --segmenter to 'cathgym track'")
+        tracks, where = labelled_tracks(tips, labels, mm_per_px), f"of {tips}"
     else:
-        variants = [
-            c.env_settings(extra, imaging=kind, segmenter=segmenter, engine="rod") for kind in imaging or ["fluoro"]
-        ]
-        tasks = [
-            (policy, env, settings, seeds) for settings in variants for seeds in chunks(range(seed, seed + episodes))
-        ]
-        tracks = [track for _, part in sorted(run_tasks(simulated_tracks, tasks, workers)) for track in part]
+        settings = c.env_settings(extra, scenario=scenario, tracker=tracker, segmenter=segmenter, engine="rod")
+        seeds, imagings = range(seed, seed + episodes), imaging or ["fluoro"]
+        tracks, where = simulated_tracks(policy, env, settings, imagings, seeds, vecnormalize, workers, scheduler)
     write_whole(out, noise_toml(fit_noise(tracks)))
-    print(f"wrote {out}, fitted to {sum(len(track.found) for track in tracks)} frames")
+    print(f"wrote {out}, fitted to {sum(len(track.found) for track in tracks)} frames {where}")

@@ -8,19 +8,31 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import typer
-from typer import Option
+from typer import Argument, Option
 
 from cathgym.errors import UserError
 
-PHANTOM = "CathTrack-Phantom-v0"
+POLICY_HELP = (
+    "A run folder; bundled, scripted, push or random; FILE.py:NAME or module:NAME; or a Stable-Baselines3 .zip. "
+    "A .zip is a pickle, and so runs code: use only one that you trust."
+)
+VECNORMALIZE_HELP = "The VecNormalize file of a .zip, which is a pickle too; or none."
+OWN = "the run's own, or else the phantom"
+# Arguments of evaluate and study, which --set must not be mistaken for.
+NOT_SETTINGS = {"policy", "policies", "env", "episodes", "seed", "out", "videos", "vecnormalize", "only", "trackers"}
+NOT_SETTINGS |= {"workers", "scheduler", "progress"}
 
-EnvId = Annotated[str, Option("--env", help="CathTrack-Phantom-v0 or CathTrack-Arch-v0.")]
+EnvId = Annotated[str | None, Option("--env", help="CathTrack-Phantom-v0 or CathTrack-Arch-v0.", show_default=OWN)]
+Policy = Annotated[str, Argument(help=POLICY_HELP)]
+VecNormalize = Annotated[str | None, Option(metavar="FILE", help=VECNORMALIZE_HELP)]
 Episodes = Annotated[int, Option(min=1, max=1_000_000)]
 Seed = Annotated[int, Option(min=0, max=2**30 - 1)]
 Observation = Annotated[str | None, Option(help="tracked, true or noisy.")]
 Engine = Annotated[str | None, Option(help="pymunk or rod.")]
 Imaging = Annotated[str | None, Option(help="fluoro or camera.")]
-Scenario = Annotated[str | None, Option(help="A scenario file, in place of the environment's anatomy.")]
+Scenario = Annotated[
+    list[str] | None, Option(help="A scenario file, in place of the usual anatomy. A folder, or several, is a cohort.")
+]
 Noise = Annotated[str | None, Option(help="fitted, a preset such as g2-segformer-2, or a file.")]
 Segmenter = Annotated[
     str | None, Option(help="A segmenter's folder, an .onnx file, or FILE.py:NAME.", show_default="bundled")
@@ -48,8 +60,12 @@ def say(message: str) -> None:
 def env_settings(extra: list[str] | None, **given: Any) -> dict[str, Any]:
     """The flags that were given, as keyword arguments of an environment."""
     settings = {name: value for name, value in given.items() if value is not None}
+    if len(settings.get("scenario", ())) == 1:
+        settings["scenario"] = settings["scenario"][0]
     for item in extra or []:
         name, _, value = item.partition("=")
+        if name in NOT_SETTINGS:
+            raise UserError(f"--set {item!r}: {name} is not a setting of the environment")
         try:
             settings[name] = json.loads(value)
         except ValueError:
@@ -65,7 +81,9 @@ def print_evaluation(summary: dict[str, Any], as_json: bool = False) -> None:
         f"(95% interval {summary['ci_low']:.1%} to {summary['ci_high']:.1%}; {summary['observation']}, "
         f"{summary['engine']}, {summary['imaging']})"
     )
-    if "wire_error_mm" in summary and summary["observation"] != "true":
+    tracking = "".join(f", {name} {summary[name]}" for name in ("tracker", "segmenter") if summary.get(name))
+    print(f"in {summary['env']}, scenario {summary['scenario']}{tracking}")
+    if "wire_error_mm" in summary and summary["observation"] not in ("true", "frames"):
         catheter = "" if summary["catheter_error_mm"] is None else f", catheter {summary['catheter_error_mm']:.2f} mm"
         print(f"mean tip error: guidewire {summary['wire_error_mm']:.2f} mm{catheter}")
 

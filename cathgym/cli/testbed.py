@@ -91,6 +91,8 @@ def check(
     virtual: Virtual = False,
     move: Annotated[bool, Option("--move", help="Also move each axis, by 8 mm or just over a turn, and back.")] = False,
     out: Annotated[Path | None, Option(help="A TOML file to write, for 'train --testbed'.")] = None,
+    tracker: c.Tracker = None,
+    segmenter: c.Segmenter = None,
 ) -> None:
     """Measure the camera, the tracking and, with --move, each axis and the latency."""
     import tomlkit
@@ -102,7 +104,8 @@ def check(
     if out:
         c.refuse_existing(out)
     with ExitStack() as stack:
-        env = stack.enter_context(closing(make_testbed(config=_testbed(stack, config, virtual)[0])))
+        tracking = c.env_settings(None, tracker=tracker, segmenter=segmenter)
+        env = stack.enter_context(closing(make_testbed(config=_testbed(stack, config, virtual)[0], **tracking)))
         findings = check_testbed(env, move)
     text = tomlkit.dumps(findings.model_dump(exclude_none=True))
     print(text, end="")
@@ -115,7 +118,7 @@ def check(
 
 @app.command()
 def run(
-    policy: Annotated[str, Argument(help="A run folder, or bundled for the phantom's policy.")],
+    policy: c.Policy,
     config: Config = None,
     virtual: Virtual = False,
     episodes: c.Episodes = 1,
@@ -126,6 +129,9 @@ def run(
         "runs/virtual"
     ),
     view: Annotated[bool, Option("--view", help="Serve the overlay live, for a browser on this machine.")] = False,
+    vecnormalize: c.VecNormalize = None,
+    tracker: c.Tracker = None,
+    segmenter: c.Segmenter = None,
     as_json: c.Json = False,
 ) -> None:
     """Drive the robot with a policy. Every episode is recorded."""
@@ -133,7 +139,7 @@ def run(
     from cathgym.agents.policies import load_policy
     from cathgym.trackers.io.live_view import LiveView
 
-    agent = load_policy(policy)
+    agent = load_policy(policy, vecnormalize=vecnormalize)
     if episodes > 1 and not (home or virtual):
         raise UserError("between episodes the robot must pull the devices back: allow that with --home")
     with ExitStack() as stack:
@@ -149,6 +155,7 @@ def run(
             target,
             home,
             live_view.show if live_view else None,
+            **c.env_settings(None, tracker=tracker, segmenter=segmenter),
         )
     c.print_evaluation(summary | {"policy": policy}, as_json)
     if not as_json:

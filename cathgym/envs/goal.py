@@ -72,6 +72,9 @@ class GoalObservation(gym.Wrapper, gym.utils.RecordConstructorArgs):
                     reached.flat[row] = step["is_success"]
         return reached.astype(np.float32) - 1
 
+    def observation(self, state: np.ndarray) -> Goals:
+        return {name: state[indices] for name, indices in self._indices.items()}
+
     def _split(self, state: np.ndarray, info: dict[str, Any]) -> tuple[Goals, dict[str, Any]]:
-        goals = {name: state[indices] for name, indices in self._indices.items()}
+        goals = self.observation(state)
         return goals, {**info, "desired_goal": goals["desired_goal"].copy()}

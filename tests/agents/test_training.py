@@ -1,4 +1,6 @@
 import json
+import shutil
+from dataclasses import replace
 
 import gymnasium as gym
 import numpy as np
@@ -7,11 +9,14 @@ from safetensors.torch import load_file
 from stable_baselines3 import PPO, SAC
 from torch.nn import ReLU
 
-from cathgym.agents.evaluation.episodes import evaluate, play_seeds, summarise, wilson
-from cathgym.agents.policies import load_policy
+from cathgym import evaluate
+from cathgym.agents.evaluation.episodes import play_seeds
+from cathgym.agents.evaluation.statistics import summarise, wilson
+from cathgym.agents.policies import BUNDLED, load_policy
 from cathgym.agents.training import loop as training
 from cathgym.agents.training.config import Run
 from cathgym.agents.training.vec_env import ShardedVecEnv
+from cathgym.scenarios import load_scenario, scenario_toml
 
 PHANTOM, ARCH = "CathTrack-Phantom-v0", "CathTrack-Arch-v0"
 
@@ -70,7 +75,7 @@ def test_training_on_pixels_goes_on_from_a_policy(cli, tmp_path):
         "--workers",
         1,
     )
-    assert evaluate("run", PHANTOM, {"observation": "true", "engine": "rod"}, 10)["success_rate"] >= 0.9
+    assert evaluate("run", episodes=10, observation="true", engine="rod").summary["success_rate"] >= 0.9
 
 
 def test_worker_processes_step_as_one_process_does():
@@ -109,3 +114,62 @@ def test_wilson_interval():
 def test_demo_writes_a_film(cli, tmp_path):
     assert "tip error" in cli("demo", "--out", "film", "--episodes", 1)
     assert all((tmp_path / "film" / name).stat().st_size > 50_000 for name in ("demo.mp4", "demo.gif"))
+
+
+def test_ppo_learns_a_small_task(tmp_path):
+    """One near target, which needs the wire turned and pushed. An untrained policy stays where it is."""
+    phantom = load_scenario("phantom")
+    near = min(phantom.targets, key=lambda target: phantom.tree.depth_mm[phantom.target_nodes(target)].max())
+    (tmp_path / "near.toml").write_text(scenario_toml(replace(phantom, targets=(near,), max_steps=80)))
+    settings = {"scenario": str(tmp_path / "near.toml"), "observation": "true", "randomise": False}
+
+    def success_after(steps):
+        training.train(Run(env=PHANTOM, steps=steps, settings=settings), tmp_path / str(steps))
+        return evaluate(tmp_path / str(steps), episodes=25, observation="true", engine="rod").summary["success_rate"]
+
+    assert success_after(16) == 0
+    assert success_after(30_000) >= 0.8
+
+
+def test_a_run_is_played_on_its_own_scenario_wherever_it_goes(cli, tmp_path, monkeypatch):
+    patient = tmp_path / "patient.toml"
+    patient.write_text(scenario_toml(replace(load_scenario("arch-3"), name="patient", max_steps=4)))
+    train = [
+        "train",
+        ARCH,
+        "--out",
+        "run",
+        "--scenario",
+        "patient.toml",
+        "--steps",
+        16,
+        "--episodes",
+        0,
+        "--workers",
+        1,
+    ]
+    cli(*train)
+    patient.write_text(patient.read_text().replace('"patient"', '"edited"'))
+    assert "scenario changed" in cli(*train, fails=True)
+    (tmp_path / "away").mkdir()
+    (tmp_path / "run").rename(tmp_path / "away/moved")
+    monkeypatch.chdir(tmp_path / "away")
+    quick = ["--episodes", 1, "--observation", "true"]
+    summary = json.loads(cli("evaluate", "moved", *quick, "--json"))
+    assert (summary["env"], summary["scenario"]) == (ARCH, "patient")
+    assert f"in {ARCH}, scenario patient" in cli("demo", "moved", *quick)
+    assert "scenario patient" in cli("study", "moved", "push", "--out", "s", "--episodes", 1, "--only", "true")
+    assert "scenario arch 5" in cli("evaluate", "moved", "--scenario", "arch-5", *quick)
+
+
+def test_a_released_runs_scenario_is_found_above_it_and_its_manifest_runs_no_code(cli, tmp_path):
+    run = shutil.copytree(BUNDLED / "phantom", tmp_path / "project/runs/old")
+    manifest = json.loads((run / "manifest.json").read_text())
+    (tmp_path / "trap.py").write_text("open('ran', 'w')")
+    manifest["training"]["settings"] = {"scenario": "mine.toml", "tracker": "trap.py:T", "segmenter": "trap.py:S"}
+    (run / "manifest.json").write_text(json.dumps(manifest))
+    assert "mine.toml, which cannot be found" in cli("evaluate", run, fails=True)
+    mine = replace(load_scenario("phantom"), name="mine", max_steps=2)
+    (tmp_path / "project/mine.toml").write_text(scenario_toml(mine))
+    assert "scenario mine, tracker bundled" in cli("evaluate", run, "--episodes", 1)
+    assert not (tmp_path / "ran").exists()

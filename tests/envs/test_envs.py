@@ -6,7 +6,8 @@ from stable_baselines3 import PPO
 from stable_baselines3.common import env_checker, env_util
 
 import cathgym
-from cathgym.agents.evaluation.episodes import play_seeds, summarise
+from cathgym.agents.evaluation.episodes import play_seeds
+from cathgym.agents.evaluation.statistics import summarise
 
 PHANTOM, ARCH = "CathTrack-Phantom-v0", "CathTrack-Arch-v0"
 MODES = ("tracked", "true", "noisy", "frames")

@@ -9,7 +9,7 @@ import pytest
 
 from cathgym import Calibration
 from cathgym.agents.policies import load_policy
-from cathgym.agents.study.run import StudyManifest
+from cathgym.agents.study.folder import StudyManifest
 from cathgym.envs.noise import load_noise
 from cathgym.scenarios import load_scenario
 from cathgym.testbed.config import read_config

@@ -1,0 +1,173 @@
+"""`evaluate`: one policy in one setting, over many seeds."""
+
+import re
+from collections.abc import Callable
+from contextlib import closing
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from cathgym.agents.evaluation import folder
+from cathgym.agents.evaluation.episodes import (
+    EPISODES,
+    Episode,
+    chunks,
+    evaluation_env,
+    play,
+    play_seeds,
+    seed_range,
+    without_tracking,
+    write_rows,
+)
+from cathgym.agents.evaluation.labels import label_of, setting_used
+from cathgym.agents.evaluation.statistics import estimates, grouped, summarise
+from cathgym.agents.parallel import Unfinished, run_tasks
+from cathgym.agents.policies import Policy, load_policy, portable
+from cathgym.agents.run_scenario import env_and_settings
+from cathgym.errors import UserError
+from cathgym.scenarios.cohort import NEW_ARCH
+
+PLOTTED = 200  # episodes, from the first, whose trajectories are kept
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    summary: dict[str, Any]  # as in summary.json
+    episodes: list[Episode]  # in the order of their seeds
+
+
+def evaluate(
+    policy: Any,
+    env: str | None = None,
+    *,
+    episodes: int = 100,
+    seed: int = 0,
+    out: str | Path | None = None,
+    videos: int = 3,
+    vecnormalize: Any = None,
+    workers: int | None = None,
+    scheduler: str | None = None,
+    progress: Callable[[int, int], None] | None = None,
+    **settings: Any,
+) -> Evaluation:
+    """Measure a policy's success, by default from pixels, on seeds that training never uses.
+
+    Args:
+        policy, vecnormalize: as for `load_policy`.
+        env: an environment's id. By default it and the scenario are a run's own, or else the phantom.
+        episodes, seed: how many to play, and the first one's seed.
+        out: a folder for `episodes.csv`, `summary.json`, tables, plots and `report.html`.
+        videos: how many of the first failures to film there.
+        workers: local processes, by default one for each core. Results do not depend on it.
+        scheduler: the address of a Dask scheduler, to use in their place.
+        progress: is called with the number of episodes done, and the total.
+        settings: of the environment, such as `observation`, `scenario`, `tracker` and `segmenter`.
+
+    Raises:
+        UserError: also when the user's code fails. Its `finished` then holds the episodes that had ended.
+    """
+    seeds, out = seed_range(seed, episodes), None if out is None else Path(out)
+    env_id, settings = env_and_settings([policy], env, {name: v for name, v in settings.items() if v is not None})
+    loaded = load_policy(policy, env_id, vecnormalize=vecnormalize)
+    with closing(evaluation_env(loaded, env_id, settings)) as example:
+        named = {"policy": label_of(policy), "seed": seed, "episodes": episodes}
+        named |= setting_used(example, env_id, loaded.env_settings | settings)
+        draws_arches = NEW_ARCH in example.get_wrapper_attr("cohort").members
+    if out:
+        folder.replaceable_files(out, named)  # refuse before any work
+        out.mkdir(parents=True, exist_ok=True)
+
+    source, statistics = portable(policy, loaded, vecnormalize)
+    traced = partial(_play_traced, plotted=seeds[: PLOTTED if out else 0])
+    tasks = [(source, env_id, settings, part, statistics, traced) for part in chunks(seeds)]
+    played: dict[int, tuple[Episode, np.ndarray | None]] = {}
+    try:
+        for _, part in run_tasks(play_seeds, tasks, workers, scheduler):
+            played |= {episode.seed: (episode, path) for episode, path in part}
+            if progress:
+                progress(len(played), episodes)
+    except (UserError, KeyboardInterrupt) as error:
+        finished = [played[number][0] for number in sorted(played)]
+        kept = _keep_finished(finished, out)
+        if isinstance(error, KeyboardInterrupt):
+            raise
+        raise Unfinished(f"{error}{kept}", finished) from error
+
+    finished = [played[number][0] for number in seeds]
+    summary = summarise(finished) | named | _breakdown(finished, draws_arches)
+    if out:
+        paths = [played[number] for number in seeds[:PLOTTED]]
+        with folder.filling(out, named) as draft:
+            write_rows(draft / EPISODES, (episode.row() for episode in finished))
+            _illustrate(summary, loaded, settings, paths, [e for e in finished if not e.success][:videos], draft)
+    return Evaluation(summary, finished)
+
+
+def _play_traced(env: gym.Env, policy: Policy, seed: int, plotted: range) -> tuple[Episode, np.ndarray | None]:
+    """The episode and, if it will be plotted, the guidewire's true tip at each step followed by the target."""
+    if seed not in plotted:
+        return play(env, policy, seed), None
+    tips: list[np.ndarray] = []
+    episode = play(env, policy, seed, lambda info: tips.append(info["true_points_mm"][0, 0]))
+    return episode, np.array([*tips, env.get_wrapper_attr("task").target_mm])
+
+
+def _keep_finished(finished: list[Episode], out: Path | None) -> str:
+    """Saves the rows of an evaluation that stopped early, and returns what to tell the user of them."""
+    if not finished:
+        return ""
+    told = f". {len(finished)} episode(s) finished, with {sum(episode.success for episode in finished)} success(es)"
+    if not out:
+        return f"{told}; --out keeps their rows"
+    with folder.filling(out, None) as draft:
+        write_rows(draft / EPISODES, (episode.row() for episode in finished))
+    return f"{told}: see {out / EPISODES}"
+
+
+def _breakdown(episodes: list[Episode], draws_arches: bool) -> dict[str, Any]:
+    def anatomy(episode: Episode) -> str:
+        name = str(episode.scenario)
+        return re.sub(r"^arch \d+,", "arch,", name) if draws_arches else name  # a drawn arch occurs once: use its type
+
+    groupings = {
+        "by_target": grouped(episodes, lambda episode: episode.branch),
+        "by_anatomy": grouped(episodes, anatomy),
+    }
+    return {"overall": estimates(episodes)} | {
+        title: {name: estimates(group) for name, group in groups.items()} for title, groups in groupings.items()
+    }
+
+
+def _illustrate(
+    summary: dict[str, Any],
+    policy: Policy,
+    settings: dict[str, Any],
+    paths: list[tuple[Episode, Any]],
+    failures: list[Episode],
+    out: Path,
+) -> None:
+    from cathgym.agents.evaluation import figures, report  # with no --out, a state-only run loads no OpenCV
+
+    plots = [out / name for name in folder.PLOTS]
+    on_state = {name: value for name, value in without_tracking(settings).items() if name != "noise"}
+    with closing(evaluation_env(policy, summary["env"], on_state | {"observation": "true"})) as env:
+        figures.draw_trajectories(env, [figures.Trajectory(e, path[:-1], path[-1]) for e, path in paths], plots)
+    caption = (
+        f"The guidewire's true tip in the viewing plane, in the first {len(paths)} episodes. "
+        f"Up to {figures.MAX_PANELS} anatomies are shown, those with a failure first."
+    )
+    videos = {}
+    with closing(evaluation_env(policy, summary["env"], settings | {"render_mode": "rgb_array"})) as env:
+        for failure in failures:
+            path = out / folder.VIDEO.format(seed=failure.seed)
+            replayed = figures.film_episode(env, policy, failure.seed, path)
+            videos[path] = (
+                f"Seed {failure.seed}, {failure.scenario}: {failure.path_ratio:.0%} of the way to {failure.branch}."
+            )
+            if replayed != failure:
+                videos[path] += " This replay went differently: the policy or tracker does not repeat itself."
+    report.write_report(summary, (plots[0], caption), videos, out)

@@ -1,0 +1,76 @@
+"""The scenario that a run was trained on: kept in its folder, and the default wherever the run is played."""
+
+import shutil
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from cathgym.agents.policies import PHANTOM, StoredPolicy, load_policy
+from cathgym.errors import UserError
+from cathgym.scenarios.cohort import expanded, is_built_in
+
+COPIES = "scenarios"  # a folder in the run, and the key of their list in its manifest
+
+
+def keep_scenario(scenario: Any, run: Path) -> list[str]:
+    """Copies the files into the run, so that it can be moved and they can be edited. Returns what to load."""
+    kept = []
+    for number, member in enumerate(expanded(scenario)):
+        if is_built_in(member):
+            kept.append(str(member))
+        else:
+            file = Path(str(member))
+            copy = run / COPIES / str(number) / file.name
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(file, copy)
+            kept.append(copy.relative_to(run).as_posix())
+    return kept
+
+
+def env_and_settings(policies: Sequence[Any], env_id: str | None, settings: dict[str, Any]) -> tuple[str, dict]:
+    """What the user left open is filled in from the runs among `policies`.
+
+    Nothing else is taken from a manifest: its tracker or segmenter may name code.
+    """
+    runs = [run for policy in policies if (run := _as_run(policy))]
+    trained_in = {run: str(run.manifest.training.get("env", PHANTOM)).removeprefix("cathgym:") for run in runs}
+    if env_id is None and len(set(trained_in.values())) > 1:
+        raise UserError(f"the runs were trained in {' and '.join(sorted(set(trained_in.values())))}: give --env")
+    env_id = env_id or next(iter(trained_in.values()), PHANTOM)
+    if "scenario" in settings:
+        return env_id, settings
+    scenarios = [_scenario_of(run) for run in runs if trained_in[run] == str(env_id).removeprefix("cathgym:")]
+    if any(_contents(other) != _contents(scenarios[0]) for other in scenarios[1:]):
+        raise UserError("the runs were trained on different scenarios: give --scenario")
+    return env_id, ({"scenario": scenarios[0]} if scenarios and scenarios[0] else {}) | settings
+
+
+def _as_run(policy: Any) -> StoredPolicy | None:
+    if isinstance(policy, str | Path) and policy != "bundled" and Path(policy).is_dir():
+        policy = load_policy(policy)
+    return policy if isinstance(policy, StoredPolicy) else None
+
+
+def _scenario_of(run: StoredPolicy) -> list[str]:
+    """Empty if the run used its environment's own anatomy."""
+    training, folder = run.manifest.training, run.folder.resolve()
+    if COPIES in training:
+        members, places = training[COPIES], [folder]
+    else:  # an older run has only the name that was typed, most likely in a folder above it
+        settings = training.get("settings")
+        members = settings.get("scenario", []) if isinstance(settings, dict) else []
+        places = [*folder.parents, Path.cwd()]
+
+    def locate(member: Any) -> str:
+        if is_built_in(member):
+            return member
+        if found := next((path for place in places if (path := place / str(member)).exists()), None):
+            return str(found)
+        raise UserError(f"{run.folder} was trained on the scenario {member}, which cannot be found: give --scenario")
+
+    return [locate(member) for member in (members if isinstance(members, list) else [members])]
+
+
+def _contents(members: list[str]) -> list[Any]:
+    files = expanded(members) if members else []
+    return [member if is_built_in(member) else Path(str(member)).read_bytes() for member in files]
