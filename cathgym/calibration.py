@@ -96,9 +96,6 @@ class Calibration:
         stored = _CalibrationFile.model_validate(fields | {"matrix": self.matrix.tolist(), "lens": self.lens})
         return tomlkit.dumps(stored.model_dump(exclude_none=True))
 
-    def same_map(self, other: "Calibration") -> bool:
-        return self.lens == other.lens and np.array_equal(self.matrix, other.matrix)
-
     def check_size(self, frame: np.ndarray) -> None:
         if self.size_px and frame.shape[1::-1] != self.size_px:
             raise UserError(

@@ -1,7 +1,7 @@
 """Where the frame, the entry, the target and the route lie, from the wrapper's arguments and the inner `info`."""
 
 from collections.abc import Sequence
-from pathlib import Path
+from copy import deepcopy
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,9 @@ from numpy.typing import ArrayLike
 from cathgym.calibration import Calibration
 from cathgym.errors import UserError
 from cathgym.trackers.tips.entry import SIDES, parse_entry
+
+# The keys that an episode cannot start without, and the arguments that could stand in for them.
+REQUIRED = {"calibration": "mm_per_px=, calibration= or ", "target_px": "target_px= or ", "route_mm": ""}
 
 
 class Geometry:
@@ -25,37 +28,44 @@ class Geometry:
         target_px: ArrayLike | None,
         roadmap: bool,
     ) -> None:
-        self._given_calibration, self._given_entry, self._roadmap = calibration, parse_entry(entry), roadmap
+        self._given_entry = parse_entry(entry)
         self._given_target_px = None if target_px is None else _pixel(target_px)
+        if calibration is not None:
+            self.calibration = calibration
         self.route_mm: np.ndarray | None = None
+        left_to_info = {
+            "calibration": calibration is None,
+            "entry_px": self._given_entry is None,
+            "target_px": target_px is None,
+            "route_mm": roadmap,
+        }
+        self._keys = [name for name, left in left_to_info.items() if left]
 
     def reset(self, info: dict[str, Any]) -> None:
-        for name, needed, arguments in (
-            ("calibration", self._given_calibration is None, "mm_per_px=, calibration= or "),
-            ("target_px", self._given_target_px is None, "target_px= or "),
-            ("route_mm", self._roadmap, ""),
-        ):
-            if needed and info.get(name) is None:
+        for name, arguments in REQUIRED.items():
+            if name in self._keys and info.get(name) is None:
                 raise UserError(f"TrackedObservation needs {arguments}{name!r} in the environment's info at reset")
-        self._file: str | Path | None = None
         self.entry = self._given_entry
-        if self._given_calibration:
-            self.calibration = self._given_calibration
+        self._last: dict[str, Any] = {}
         self.update(info)
         if self._given_target_px is not None:
             self.target_mm = self.calibration.to_mm(self._given_target_px)
 
-    def update(self, info: dict[str, Any]) -> None:
-        if self._given_calibration is None and (calibration := info.get("calibration")) is not None:
-            file = calibration if isinstance(calibration, str | Path) else None
-            if file is None or file != self._file:  # a file is read once, not at every step
-                self.calibration, self._file = Calibration.of(calibration), file
-        if self._given_entry is None and info.get("entry_px") is not None:
-            self.entry = parse_entry(info["entry_px"])
-        if self._given_target_px is None and info.get("target_px") is not None:
-            self.target_mm = self.calibration.to_mm(_pixel(info["target_px"]))
-        if self._roadmap and info.get("route_mm") is not None:
-            self.route_mm = _route(info["route_mm"])
+    def update(self, info: dict[str, Any]) -> bool:
+        """Returns whether `info` said anything new."""
+        told = {name: info[name] for name in self._keys if info.get(name) is not None}
+        if told.keys() == self._last.keys() and all(np.array_equal(told[name], self._last[name]) for name in told):
+            return False
+        if "calibration" in told:
+            self.calibration = Calibration.of(told["calibration"])
+        if "entry_px" in told:
+            self.entry = parse_entry(told["entry_px"])
+        if "target_px" in told:
+            self.target_mm = self.calibration.to_mm(_pixel(told["target_px"]))
+        if "route_mm" in told:
+            self.route_mm = _route(told["route_mm"])
+        self._last = deepcopy(told)  # the environment may change its arrays in place
+        return True
 
     @property
     def target_px(self) -> np.ndarray:

@@ -143,11 +143,10 @@ class TrackedObservation(gym.Wrapper, gym.utils.RecordConstructorArgs):
     def step(self, action: Any) -> tuple[np.ndarray, SupportsFloat, bool, bool, dict[str, Any]]:
         observation, reward, terminated, truncated, info = self.env.step(action)
         geometry = self._geometry
-        calibration, entry = geometry.calibration, geometry.entry
-        geometry.update(info)
-        if geometry.entry != entry or not geometry.calibration.same_map(calibration):
+        calibration = geometry.calibration
+        if geometry.update(info):
             self._follow_view(calibration)
-        self._builder.aim(geometry.target_mm, geometry.route_mm)
+            self._builder.aim(geometry.target_mm, geometry.route_mm)
         applied = self._scale_action(info.get("applied_action", action))
         points_mm = self._track(observation)
         state = self._builder.step(points_mm, self.result.found, applied, self._elapsed_s(info))
@@ -165,7 +164,7 @@ class TrackedObservation(gym.Wrapper, gym.utils.RecordConstructorArgs):
         return draw_overlay(self.frame, self.result.points_px, self.result.found, self._geometry.target_px)
 
     def _follow_view(self, before: Calibration) -> None:
-        """Tell our tracker of the new view. The user's is told nothing, since its protocol is frames alone."""
+        """Tell our tracker of the view. The user's is told nothing, since its protocol is frames alone."""
         tracker, now = self.tracker, self.calibration
         if not isinstance(tracker, Tracker):
             return

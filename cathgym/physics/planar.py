@@ -180,6 +180,7 @@ class PlanarEngine:
             self._links.append(link)
         if count != had:
             self._links[-1].join(self._space, self._pusher)
+            self._records = self._find_records([*(link.body for link in self._links), self._pusher])
             self._springs = np.vstack([self._springs, np.zeros((count, 3))])[:count]
             self._springs[max(min(had, count) - 1, 0) :] = 0
         known = np.arange(len(self._poses), count)
@@ -212,9 +213,8 @@ class PlanarEngine:
         heading = np.column_stack([np.cos(angles), np.sin(angles)])
         goal = np.cumsum(heading[::-1], axis=0)[::-1] - (heading + self._direction) / 2
         goal = np.column_stack([poses[-1, :2] + advance * self._direction + LINK_MM * goal, angles])
-        records = self._records([*(link.body for link in self._links), self._pusher])
         motion = np.zeros((count + 2, 6))  # the body of the walls has a record too, and stays at rest
-        motion[records] = np.column_stack([poses[:, 2], poses[:, :2], (goal - poses) / SUBSTEPS])
+        motion[self._records] = np.column_stack([poses[:, 2], poses[:, :2], (goal - poses) / SUBSTEPS])
         bodies = batch.Buffer()
         bodies.set_float_buf(motion.ravel())
         batch.set_space_bodies(self._space, MOTION, bodies)
@@ -225,11 +225,11 @@ class PlanarEngine:
                 forces.append(self._forces())
         bodies = batch.Buffer()
         batch.get_space_bodies(self._space, POSE, bodies)
-        angle, x, y = np.frombuffer(bodies.float_buf()).reshape(-1, 3)[records[:-1]].T
+        angle, x, y = np.frombuffer(bodies.float_buf()).reshape(-1, 3)[self._records[:-1]].T
         return np.column_stack([x, y, angle]), forces
 
-    def _records(self, bodies: list[pymunk.Body]) -> list[int]:
-        """Where each body comes in pymunk's batches, whose order is its own affair."""
+    def _find_records(self, bodies: list[pymunk.Body]) -> list[int]:
+        """Where each body comes in pymunk's batches, until one is added or removed."""
         ids = batch.Buffer()
         batch.get_space_bodies(self._space, batch.BodyFields.BODY_ID, ids)
         places = {body_id: place for place, body_id in enumerate(np.frombuffer(ids.int_buf(), np.uintp).tolist())}
