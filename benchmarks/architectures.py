@@ -10,7 +10,7 @@ import cv2
 import torch
 
 from cathgym.agents.evaluation.footage import simulated_footage
-from cathgym.imaging.synthetic import synthetic_data
+from cathgym.imaging.synthetic.samples import synthetic_data
 from cathgym.trackers import Tracker
 from cathgym.trackers.learning.metrics import Truth, score_tracker
 from cathgym.trackers.learning.training import Plan, train_segmenter

@@ -53,6 +53,7 @@ class Sample:
     mask: np.ndarray  # (H, W) uint8
     tips_px: np.ndarray  # (2, 2); NaN for a device that is absent or sheathed
     coverage: np.ndarray | None = None  # (H, W) uint8: the mask's soft edges, where they are known
+    doubt: np.ndarray | None = None  # (H, W) uint8: how likely a line there is a real device that has no label
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ from cathgym.cli import console as c
 from cathgym.errors import UserError
 
 app = c.group("Train, score and label for a segmenter.")
+Backgrounds = Annotated[Path | None, Option(help="A folder of real X-ray pictures to put behind drawn devices.")]
 FINE_TUNING = {"steps": 2000, "learning_rate": 1e-3}
 
 
@@ -29,21 +30,25 @@ def train(
     batch: Annotated[int | None, Option(min=2, max=1024, show_default="16, or 8 for SegFormer")] = None,
     crop_px: Annotated[int, Option(max=2048)] = 128,
     base_channels: Annotated[int, Option(min=8, max=128, help="Of the paper's U-Nets.")] = 16,
+    backgrounds: Backgrounds = None,
     seed: c.Seed = 0,
     device: Annotated[str, Option(help="auto, cpu or cuda.")] = "auto",
 ) -> None:
     """Train a segmenter, or fine-tune one."""
-    from cathgym.imaging.synthetic import SYNTHETIC, synthetic_data
+    from cathgym.imaging.synthetic.samples import SYNTHETIC, synthetic_data
     from cathgym.storage.settings import validated
     from cathgym.trackers.learning.datasets import open_dataset
     from cathgym.trackers.learning.training import Plan, train_segmenter
     from cathgym.trackers.segmentation.manifest import SegmenterManifest, segmenter_folder
 
     if data in SYNTHETIC:
-        source, labelled = synthetic_data(data), 3
+        source, labelled = synthetic_data(data, backgrounds), 3
     else:
         dataset = open_dataset(Path(data))
-        source, labelled = dataset.as_data(synthetic_data("synthetic") if init else None), dataset.classes
+        source, labelled = (
+            dataset.as_data(synthetic_data("synthetic", backgrounds) if init or backgrounds else None),
+            dataset.classes,
+        )
         for note in dataset.notes:
             c.say(f"note: {note}")
     if (classes or 2) > labelled:

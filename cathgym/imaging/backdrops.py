@@ -1,11 +1,12 @@
 """What stays still in an episode: an X-ray or camera view of the vessels and their surroundings."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from cathgym.imaging import clutter
+from cathgym.imaging.backgrounds import Background
 from cathgym.imaging.sampler import Sampler, blur
 from cathgym.imaging.strokes import Lumen
 
@@ -16,10 +17,42 @@ class Backdrop:
     clarity: np.ndarray  # the share of a device's contrast that reaches the sensor
     hidden: np.ndarray  # 1 behind opaque things, where the masks show no device
     tint: np.ndarray | None = None  # (H, W, 3) gains; None is grey
+    doubt: np.ndarray | None = None  # where a real picture may hold a device of its own
 
 
 def _crossing_tubes(sampler: Sampler, per_tile: float) -> Lumen:
     return Lumen(sampler.shape, [sampler.tube(sampler.log((8, 30), (5, 40))) for _ in range(sampler.count(per_tile))])
+
+
+def _framed(sampler: Sampler, density: np.ndarray, clarity: np.ndarray, hidden: np.ndarray) -> Backdrop:
+    """Now and then with a collimator, or a caption."""
+    if sampler.of(0.6, 0.25):
+        shut = clutter.collimator(sampler)
+        if sampler.of(0.3, 0.5):  # detectors brighten the rim of the field
+            density -= sampler.linear((0.3, 1.2)) * blur(shut, sampler.linear((3.1, 9)))
+        if sampler.of(0, 0.3):  # or darken it, in a line that runs beside the shutter
+            edge = blur(shut, sampler.linear((1.5, 8)))
+            density += sampler.sign() * sampler.linear((0.5, 3)) * edge * (1 - edge)
+        density += sampler.linear((1.5, 4), (0.3, 4.5)) * shut
+        hidden = np.maximum(hidden, shut)
+    if sampler.of(0, 0.08):
+        density += clutter.lettering(sampler)
+    return Backdrop(density, clarity * (1 - hidden), hidden)
+
+
+def clinical(sampler: Sampler, background: Background, catheter_px: float) -> Backdrop:
+    """A real X-ray picture. No vessel shows in one without contrast."""
+    density, shut, doubt = background.cut(sampler, catheter_px)
+    for part, share in ((clutter.bowel_gas, 0.12), (clutter.spine, 0.08), (clutter.trabeculae, 0.05)):
+        if sampler.of(0, share):
+            density += part(sampler)
+    if sampler.of(0, 0.12):
+        density += clutter.streaks(sampler, 3, sampler.log((0.05, 0.3)))
+    if sampler.of(0, 0.1):
+        lead, cable = clutter.ecg_lead(sampler)
+        density, doubt = density + lead, np.maximum(doubt * (lead < 0.01), cable)
+    clarity = np.exp(sampler.linear((0, 0.3)) * sampler.field(sampler.log((40, 120))))  # scatter varies
+    return replace(_framed(sampler, density, clarity, shut), doubt=doubt)
 
 
 def fluoro(sampler: Sampler, lumen: Lumen) -> Backdrop:
@@ -41,6 +74,9 @@ def fluoro(sampler: Sampler, lumen: Lumen) -> Backdrop:
                     band = blur(tubes.rim(width * sampler.linear((0.3, 1)), width), 1.0)
                     density += sampler.log((0.08, 0.4)) * band * sampler.patches(sampler.log((40, 120)), -0.7, 0.7)
         density += clutter.fittings(sampler, 1.5)
+        if sampler.wide and sampler.of(0.2):  # a phantom's narrow channels, filled with contrast
+            channels = Lumen(sampler.shape, [sampler.tube(sampler.log((2.5, 9)), bend=0.03) for _ in range(4)])
+            density += sampler.log((0.04, 0.3)) * channels.inside(2) * (1 + 0.25 * sampler.field(20))
     else:
         for grain in (30, 12, 5):
             density += sampler.log((0.004, 0.03)) * (grain / 12) ** 0.7 * sampler.field(grain)
@@ -64,24 +100,15 @@ def fluoro(sampler: Sampler, lumen: Lumen) -> Backdrop:
             sampler, lumen.tubes[0][int(len(lumen.tubes[0]) * sampler.linear((0, 0.5))), :2]
         )
         density += metal
-    if sampler.of(0.6, 0.25):
-        shut = clutter.collimator(sampler)
-        if sampler.of(0.3, 0.5):  # detectors brighten the rim of the field
-            density -= sampler.linear((0.3, 1.2)) * blur(shut, sampler.linear((3.1, 9)))
-        if sampler.of(0, 0.3):  # or darken it, in a line that runs beside the shutter
-            edge = blur(shut, sampler.linear((1.5, 8)))
-            density += sampler.sign() * sampler.linear((0.5, 3)) * edge * (1 - edge)
-        density += sampler.linear((1.5, 4), (0.3, 4.5)) * shut
-        hidden = np.maximum(hidden, shut)
-    if sampler.of(0, 0.08):
-        density += clutter.lettering(sampler)
-    return Backdrop(density, clarity * (1 - hidden), hidden)
+    return _framed(sampler, density, clarity, hidden)
 
 
 def camera(sampler: Sampler, lumen: Lumen) -> Backdrop:
     density = sampler.log((0.04, 0.14), (0.02, 0.25)) * sampler.field(sampler.log((120, 300), (50, 250)))
     density += sampler.log((0.003, 0.012), (0.003, 0.04)) * sampler.field(sampler.log((4, 25)))
     glare, hidden = sampler.blank(), sampler.blank()
+    if sampler.wide and sampler.of(0.4):
+        density += clutter.glassware(sampler)
     for tubes in (lumen, _crossing_tubes(sampler, 1.2 if sampler.wide else 0.1)):
         if not tubes.tubes:
             continue

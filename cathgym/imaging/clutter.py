@@ -146,3 +146,33 @@ def collimator(sampler: Sampler) -> np.ndarray:
         )
         cv2.rectangle(shut, (left, top), (w - right, h - bottom), 0.0, -1)
     return blur(shut, sampler.log((0.8, 2), (0.3, 3)))
+
+
+def ecg_lead(sampler: Sampler) -> tuple[np.ndarray, np.ndarray]:
+    """A cable that ends in a clip, not in a tip: its density, and where the cable alone could pass for a wire."""
+    points = sampler.curve(2 * max(sampler.shape), sampler.log((0.003, 0.02)))
+    points = points[: len(points) // 2]
+    layer, clip, size = sampler.blank(), sampler.blank(), sampler.log((4, 14))
+    ones = np.ones(len(points))
+    stroke(layer, points, sampler.log((0.6, 2.5)) * ones, sampler.log((0.08, 0.5)) * ones, 1.0, 0.0)
+    _disc(clip, points[-1], size, sampler.log((0.15, 0.8)), -1 if sampler.of(0.6) else 2)
+    _box(clip, points[-1], (size * sampler.linear((1, 3)), size * 0.7), sampler.linear((0, 180)), sampler.log((0.3, 1)))
+    cable = cv2.dilate((layer > 0).astype(np.float32), np.ones((7, 7), np.uint8))
+    _disc(cable, points[-1], 2 * size + 6, 0.0)
+    return layer + clip, cable
+
+
+def glassware(sampler: Sampler) -> np.ndarray:
+    """A tangle of clear tubes, each in front of the last, with shaded flanks, dark edges and highlights."""
+    density = sampler.linear((0, 1.2)) * sampler.patches(sampler.log((50, 150)), 0.2, sampler.log((1, 30)))
+    shade, calibre = sampler.linear((-0.1, 0.45)), sampler.log((4, 16))
+    for _ in range(2 + sampler.count(3)):
+        radius = calibre * sampler.log((0.6, 1.6))
+        tube = Lumen(sampler.shape, [sampler.tube(radius, sampler.log((100, 400)), 0.25 / radius)])
+        inside, flank = tube.inside(sampler.log((1, 3))), 1 - np.minimum(tube.chord / np.float32(radius), 1)
+        body = shade + sampler.linear((-0.1, 0.1)) + sampler.linear((-0.3, 0.6)) * flank * (1 + 0.6 * sampler.field(25))
+        edge = tube.rim(sampler.linear((0, 0.4 * radius)), sampler.linear((1, 3))) * sampler.patches(25, -0.3)
+        shine = tube.rim(radius * sampler.linear((0.2, 0.8)), sampler.linear((1, 2.5))) * sampler.patches(14, 0.5, 2)
+        body += sampler.log((0.05, 0.4)) * edge - sampler.linear((0.1, 0.7)) * shine
+        density += sampler.linear((0.5, 0.95)) * inside * (body - density)
+    return density

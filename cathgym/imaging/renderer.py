@@ -6,13 +6,15 @@ import cv2
 import numpy as np
 from numba import njit
 
-from cathgym.imaging.backdrops import BACKDROPS
+from cathgym.imaging.backdrops import BACKDROPS, clinical
+from cathgym.imaging.backgrounds import Background
 from cathgym.imaging.degradation import Degradation
 from cathgym.imaging.sampler import Sampler, blur
 from cathgym.imaging.shaft import Shaft, choose_finishes
 from cathgym.imaging.strokes import Lumen
 from cathgym.trackers.types import CATHETER_LABEL, GUIDEWIRE_LABEL
 
+WIDE_MARGIN = 1.2  # a labelled device that cannot be seen would teach the network to guess
 INTACT = Degradation()
 NOISE_SLACK_PX = 96  # each frame cuts its noise from a sheet this much larger
 
@@ -40,18 +42,25 @@ class Renderer:
         lumen: Lumen,
         radii_px: tuple[float, float],
         degrade: Degradation = INTACT,
+        background: Background | None = None,
     ) -> None:
+        """A real `background` takes the place of the drawn one."""
         self._degrade = degrade
         self._rng = sampler.rng
         self.shape = sampler.shape
         xray = kind == "fluoro"
-        self._backdrop = backdrop = BACKDROPS[kind](sampler, lumen)
+        self._backdrop = backdrop = (
+            clinical(sampler, background, radii_px[1]) if background else BACKDROPS[kind](sampler, lumen)
+        )
+        self.doubt = backdrop.doubt
         self._blur_px = sampler.linear((0.5, 0.9), (0.3, 1.0 + 0.25 * min(radii_px[1], 3)))
         self._halo_px = sampler.log((1.5, 3), (1.3, 10))
         self._halo = sampler.linear((0.1, 0.4), (0.1, 1.2)) if sampler.of(0.5) else 0.0
         self._lag = sampler.linear((0.02, 0.12), (0.05, 0.5))  # the exposure, as a share of the frame period
         self._ghost = sampler.linear((0.05, 0.25)) if xray and sampler.of(0, 0.12) else 0.0
         noise = sampler.log((0.02, 0.05), (0.005, 0.1)) if xray else sampler.log((0.008, 0.025), (0.003, 0.05))
+        if background:  # it has noise of its own, or is to look denoised
+            noise *= sampler.linear((0.4, 0.8))
         compressed = sampler.of(0.0 if xray else 1.0, 0.45 if xray else 0.75)
         self._quality = int(sampler.linear((65, 92), (30, 95))) if compressed else 0
         if kind == "drawing" and sampler.of(0.6):
@@ -71,7 +80,13 @@ class Renderer:
         faintest = (sampler.linear((2, 2), (1.1, 2.2)) + grain_px) * noise + (4.0 if compressed else 2.5) / level
         if sampler.wide:  # a wire must also stand out from the texture
             faintest += sampler.linear((0.5, 2.5)) * float(np.median(np.abs(density - blur(density, 2.5))[::4, ::4]))
-        self._finishes = choose_finishes(sampler, xray, radii_px, faintest * max(self._blur_px + 0.3, 1))
+            faintest *= WIDE_MARGIN
+        self.finishes = choose_finishes(sampler, xray, radii_px, faintest * max(self._blur_px + 0.3, 1))
+        if background:  # and a catheter from anatomy of its own width
+            wire, catheter = self.finishes
+            anatomy = float(np.median(np.abs(density - blur(density, 3 * catheter.radius))[::4, ::4]))
+            least = (sampler.linear((3, 6)) * anatomy + 1.5 * noise) / (1 - 0.55 * catheter.hollow)
+            self.finishes = wire, replace(catheter, density=max(catheter.density, least))
         self._wobble_px = 0.0 if kind != "camera" else sampler.linear((0.05, 0.2), (0, 1.3))
         self._wobble = [sampler.field(sampler.log((8, 25))) for _ in range(2 * (kind == "camera"))]
         if degrade.occlusion:  # drawn last, so that the rest of the appearance stays the same
@@ -81,8 +96,8 @@ class Renderer:
             hidden = np.maximum(backdrop.hidden, behind)
             self._backdrop = replace(backdrop, clarity=backdrop.clarity * (1 - behind), hidden=hidden)
 
-    def render(self, shaft: Shaft, before: Shaft | None = None) -> np.ndarray:
-        """A uint8 frame, (H, W, 1) or RGB. `before` is the last frame's shaft, for motion blur."""
+    def render(self, shaft: Shaft, before: Shaft | None = None, dye: np.ndarray | None = None) -> np.ndarray:
+        """A uint8 frame, (H, W, 1) or RGB. `before` is the last frame's shaft, for motion blur; `dye` a density."""
         shade = np.ones(self.shape, np.float32)
         exposures = [(shaft, 1.0)]
         if before is not None:
@@ -90,13 +105,13 @@ class Renderer:
             exposures = [(_between(shaft, before, way * self._lag), (1 - self._ghost) / 2) for way in (-0.5, 0.5)]
             exposures += [(before, self._ghost)] * (self._ghost > 0)
         extent = np.vstack([exposed.points_px[:, :2] for exposed, _ in exposures])
-        reach = self._finishes[1].radius + 3 * self._halo_px + 4
+        reach = self.finishes[1].radius * self.finishes[1].sleeve_width + 3 * self._halo_px + 4
         left, top = np.clip(extent.min(axis=0) - reach, 0, self.shape[::-1]).astype(int)
         right, bottom = np.clip(extent.max(axis=0) + reach, 0, self.shape[::-1]).astype(int)
         if left < right and top < bottom:
             density = np.zeros((bottom - top, right - left), np.float32)
             for exposed, weight in exposures:
-                for device, finish in enumerate(self._finishes):
+                for device, finish in enumerate(self.finishes):
                     if exposed.lengths_px[device] > 0:
                         points, behind, gain = exposed.course(device)
                         layer = np.zeros_like(density)
@@ -104,6 +119,8 @@ class Renderer:
                         cv2.scaleAdd(layer, weight * self._degrade.contrast, density, density)
             density *= self._backdrop.clarity[top:bottom, left:right]
             shade[top:bottom, left:right] = cv2.exp(-self._optics(density))
+        if dye is not None:
+            shade *= cv2.exp(-self._optics(dye * self._backdrop.clarity))
         offset = self._rng.integers(NOISE_SLACK_PX, size=2)
         frame = cv2.merge([_expose(light, shade, self._noise, *offset) for light in self._lights])
         if self._degrade.resolution < 1:
@@ -120,7 +137,7 @@ class Renderer:
         """Class labels, the share of each pixel that a device covers, and both tips (NaN if unseen)."""
         covers = np.zeros((2, *self.shape), np.float32)
         tips = np.full((2, 2), np.nan)
-        for device, finish in enumerate(self._finishes):
+        for device, finish in enumerate(self.finishes):
             if shaft.lengths_px[device] > 0:
                 points, behind, _ = shaft.course(device)
                 points = self._refract(points)

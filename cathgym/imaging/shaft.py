@@ -1,6 +1,6 @@
 """A guidewire in a catheter, as a renderer sees it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -44,16 +44,25 @@ class Finish:
     taper: float = 1.0  # the radius at the very tip, as a share
     marker_at: float = 0.0
     marker_gain: float = 0.0
+    sleeve_from: float = np.inf  # from here back a sheath, a filling or another material changes the look
+    sleeve_gain: float = 1.0
+    sleeve_width: float = 1.0
+    visible_length: float = np.inf  # of a wire whose shaft does not show
     ripple: np.ndarray | None = None  # gains along the shaft, 4 px apart
 
     def radii(self, behind: np.ndarray) -> np.ndarray:
-        return self.radius * np.interp(behind, [0, self.taper_length], [self.taper, 1])
+        radii = self.radius * np.interp(behind, [0, self.taper_length], [self.taper, 1])
+        return np.where(behind > self.sleeve_from, radii * self.sleeve_width, radii)
 
     def draw(self, layer: np.ndarray, points: np.ndarray, behind: np.ndarray, gain: np.ndarray) -> None:
         radii = self.radii(behind)
         value = self.density * (gain * radii / self.radius) ** self.roundness
         value *= np.interp(behind, [0.8 * self.tip_length, 1.2 * self.tip_length], [self.tip_gain, 1])
         value *= 1 + self.marker_gain * (np.abs(behind - self.marker_at) < 1.1)
+        if self.sleeve_from < np.inf:
+            value *= np.interp(behind, [0.9 * self.sleeve_from, 1.1 * self.sleeve_from], [1, self.sleeve_gain])
+        if self.visible_length < np.inf:
+            value *= np.interp(behind, [0.7 * self.visible_length, 1.15 * self.visible_length], [1, 0])
         if self.ripple is not None:
             ripple = np.interp(behind / 4, np.arange(len(self.ripple)), self.ripple)
             value, radii = value * ripple, radii * ripple**0.6
@@ -61,7 +70,7 @@ class Finish:
 
     def cover(self, layer: np.ndarray, points: np.ndarray, behind: np.ndarray) -> None:
         radii = np.maximum(self.radii(behind), MIN_MASK_RADIUS_PX)
-        stroke(layer, points, radii, np.ones(len(points)), 0.0, 0.0)
+        stroke(layer, points, radii, 1.0 * (behind < self.visible_length), 0.0, 0.0)
 
 
 def choose_finishes(
@@ -100,4 +109,22 @@ def choose_finishes(
         marker_gain=sampler.linear((0.5, 1.5), (0.5, 2.5)) if xray and sampler.of(0.4, 0.15) else 0.0,
         ripple=ripple,
     )
+    return _diversify(sampler, xray, guidewire, catheter, faintest) if sampler.wide else (guidewire, catheter)
+
+
+def _diversify(
+    sampler: Sampler, xray: bool, guidewire: Finish, catheter: Finish, faintest: float
+) -> tuple[Finish, Finish]:
+    """What patients' devices show and the bench's do not: thin walls, and changes along one device."""
+    if xray and catheter.radius > 1.5 and sampler.of(0.5):
+        hollow = sampler.linear((0.2, 0.75)) * sampler.of(0.7)
+        density = max(sampler.log((0.06, 0.55)), 0.65 * faintest, 0.5 * guidewire.density) / (1 - 0.55 * hollow)
+        catheter = replace(catheter, hollow=hollow, density=density, taper=max(catheter.taper, 0.8))
+    if sampler.of(0.35):
+        width = sampler.linear((1.1, 1.45)) if sampler.of(0.4) else 1.0
+        catheter = replace(
+            catheter, sleeve_from=sampler.log((20, 220)), sleeve_gain=sampler.log((0.65, 2.2)), sleeve_width=width
+        )
+    if sampler.of(0.2):
+        guidewire = replace(guidewire, sleeve_from=sampler.log((15, 200)), sleeve_gain=sampler.log((0.7, 1.8)))
     return guidewire, catheter

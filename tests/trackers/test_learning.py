@@ -7,7 +7,7 @@ import torch
 from drawn import curve, line, scene
 from PIL import Image
 
-from cathgym.imaging.synthetic import synthetic_sample
+from cathgym.imaging.synthetic.samples import synthetic_sample
 from cathgym.trackers import Tracker
 from cathgym.trackers.learning.datasets import open_dataset
 from cathgym.trackers.learning.recipes import RECIPES, Optimiser, Recipe, softmax_dice_loss

@@ -10,15 +10,18 @@ from cathgym.trackers.types import CATHETER_LABEL, UNSPECIFIED_LABEL, Sample
 
 Features = Callable[[np.ndarray, float], np.ndarray]
 TIP_SIGMA_PX = 1.5
+REGRADED, GAMMAS = 0.5, (0.4, 1.9)
 
 
 def _layers(sample: Sample) -> np.ndarray:
-    """(H, W, 5) targets: device, catheter, whether the class is known, free end, catheter tip on a wire."""
+    """(H, W, 6) targets: device, catheter, whether the class is known, free end, catheter tip on a wire, doubt."""
     mask = sample.mask
-    layers = np.zeros((*mask.shape, 5), np.float32)
+    layers = np.zeros((*mask.shape, 6), np.float32)
     layers[..., 0] = mask > 0 if sample.coverage is None else sample.coverage / np.float32(255)
     layers[..., 1] = mask == CATHETER_LABEL
     layers[..., 2] = (mask > 0) & (mask != UNSPECIFIED_LABEL)
+    if sample.doubt is not None:
+        layers[..., 5] = sample.doubt / np.float32(255)
     for layer, (x, y) in enumerate(sample.tips_px[np.isfinite(sample.tips_px[:, 0])], 3):
         rows, columns = (slice(max(round(v) - 6, 0), max(round(v) + 7, 0)) for v in (y, x))
         ys, xs = np.arange(mask.shape[0])[rows, None], np.arange(mask.shape[1])[columns]
@@ -44,9 +47,11 @@ def _crop(sample: Sample, size: int, rng: np.random.Generator) -> Sample:
         part = image[top : top + size, left : left + size]
         return cv2.copyMakeBorder(part, 0, size - part.shape[0], 0, size - part.shape[1], border)
 
-    coverage = None if sample.coverage is None else cut(sample.coverage, cv2.BORDER_CONSTANT)
+    coverage, doubt = (
+        None if layer is None else cut(layer, cv2.BORDER_CONSTANT) for layer in (sample.coverage, sample.doubt)
+    )
     image, mask = cut(sample.image, cv2.BORDER_REPLICATE), cut(sample.mask, cv2.BORDER_CONSTANT)
-    return Sample(image, mask, sample.tips_px - (left, top), coverage)
+    return Sample(image, mask, sample.tips_px - (left, top), coverage, doubt)
 
 
 def _distort(image: np.ndarray, layers: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
@@ -74,10 +79,16 @@ def _distort(image: np.ndarray, layers: np.ndarray, rng: np.random.Generator) ->
     return np.maximum(image, 0), layers
 
 
+def _regrade(image: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Another contrast curve, as each maker's display has."""
+    gamma = np.exp(rng.uniform(*np.log(GAMMAS)))
+    return cv2.pow(image + np.float32(0.02), gamma)
+
+
 def make_batch(
     samples: list[Sample], size: int, features: Features, rng: np.random.Generator, distort: bool
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Inputs (N, C, size, size) and targets (N, 5, size, size), each flipped and transposed at random."""
+    """Inputs (N, C, size, size) and targets (N, 6, size, size), each flipped and transposed at random."""
     inputs, targets = [], []
     for sample in samples:
         white = white_level(sample.image) * rng.uniform(0.9, 1.3)  # the rest of a frame may be brighter
@@ -85,6 +96,8 @@ def make_batch(
         image, layers = sample.image.astype(np.float32) / white, _layers(sample)
         if distort:
             image, layers = _distort(image, layers, rng)
+        elif rng.random() < REGRADED:
+            image = _regrade(image, rng)
         down, across, turn = rng.choice([1, -1], 3)
         image, layers = image[::down, ::across], layers[::down, ::across]
         if turn < 0:

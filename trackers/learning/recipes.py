@@ -7,6 +7,8 @@ import torch
 from torch import nn
 from torch.nn import functional as F
 
+DOUBT_POWER = 4.0  # under full doubt, a line that the network gives even odds counts a sixteenth
+
 
 def _dice_loss(predicted: torch.Tensor, true: torch.Tensor) -> torch.Tensor:
     overlap, total = (predicted * true).sum((0, 2, 3)), (predicted + true).sum((0, 2, 3))
@@ -20,16 +22,20 @@ def softmax_dice_loss(logits: torch.Tensor, targets: torch.Tensor) -> torch.Tens
 
 
 def compact_loss(logits: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
-    device, catheter, known, tips = targets.split([1, 1, 1, 2], 1)
+    device, catheter, known, tips, doubt = targets.split([1, 1, 1, 2, 1], 1)
     is_device, is_catheter, is_tip = logits.split([1, 1, 2], 1)
+    seen = is_device.sigmoid()
+    # A real background may hold a device with no label. Where it might, what the network sees is masked out.
+    nearby = F.interpolate(F.max_pool2d(seen.detach(), 8, 4, 2), scale_factor=4)
+    counted = torch.exp(DOUBT_POWER * doubt * torch.log(1.001 - nearby))
     # A thin wire matters as much as a catheter with several times its pixels.
     weight = 1 + 2 * device * (1 - catheter)
     entropy = F.binary_cross_entropy_with_logits
     return (
-        8 * entropy(is_device, device, weight)
-        + 0.5 * _dice_loss(is_device.sigmoid(), device)
+        8 * entropy(is_device, device, weight * counted)
+        + 0.5 * _dice_loss(seen * counted, device)
         + 4 * entropy(is_catheter, catheter, known * weight)
-        + 300 * entropy(is_tip, tips)
+        + 300 * entropy(is_tip, tips, counted)
     )
 
 

@@ -24,6 +24,7 @@ Architecture = Literal[
 
 
 class SegmenterManifest(Stored):
+    format_version: int = 2  # `compact` is a smaller network in version 1
     kind: Literal["segmenter"] = "segmenter"
     architecture: Architecture = "compact"
     classes: Literal[2, 3] = 3

@@ -19,7 +19,7 @@ from cathgym.trackers.segmentation.paper_nets import SegFormer, UNet
 def build_network(manifest: SegmenterManifest) -> nn.Module:
     family, _, variant = manifest.architecture.partition("-")
     if family == "compact":
-        return CompactNet()
+        return CompactNet(manifest.format_version)
     if family == "unet":
         return UNet(manifest.classes, manifest.base_channels, transformer=bool(variant))
     return SegFormer(manifest.classes, variant)
@@ -43,7 +43,7 @@ def save_network(network: nn.Module, manifest: SegmenterManifest, folder: Path) 
             warnings.simplefilter("ignore")  # the tracing exporter is deprecated, but needs no more packages
             torch.onnx.export(
                 exported,
-                (torch.zeros(1, 2, 64, 64),),
+                (torch.zeros(1, network.inputs, 64, 64),),
                 draft,
                 dynamo=False,
                 input_names=["features"],

@@ -9,6 +9,7 @@ import numpy as np
 from cathgym.errors import UserError
 
 MIN_SIDE_PX, MAX_SIDE_PX = 16, 8192
+BLACK_LEVEL = 0.06  # added to levels, as a share of white, so that noise in the dark does not swamp a logarithm
 Polarity = Literal["dark", "bright", "colour"]
 
 
@@ -17,7 +18,12 @@ class Viewing:
     """How frames are turned into pictures. `colour` shows whatever differs from its surroundings."""
 
     zoom: float = 1.0
-    polarity: Polarity = "dark"
+    polarity: BLACK_LEVEL = (
+        0.06  # added to levels, as a share of white, so that noise in the dark does not swamp a logarithm
+    )
+
+
+Polarity = "dark"
 
 
 def check_frame(frame: np.ndarray) -> np.ndarray:
@@ -52,12 +58,16 @@ def white_level(grey: np.ndarray) -> float:
 
 
 def contrast_features(grey: np.ndarray, white: float) -> np.ndarray:
-    """(2, H, W): log contrast, and fine detail in units of its local spread, which lifts faint wires."""
-    log = cv2.log(grey.astype(np.float32) * np.float32(1 / white) + np.float32(0.06))
-    out = np.empty((2, *grey.shape), np.float32)
+    """(3, H, W): log contrast; then fine and coarse detail in units of their local spread.
+
+    The last two do not depend on the picture's contrast. They lift faint wires, and wide, faint catheters.
+    """
+    log = cv2.log(grey.astype(np.float32) * np.float32(1 / white) + np.float32(BLACK_LEVEL))
+    out = np.empty((3, *grey.shape), np.float32)
     cv2.addWeighted(log, 4.0, cv2.blur(log, (31, 31)), -4.0, 0.0, out[0])
     fine = log - cv2.blur(log, (9, 9))
     cv2.divide(fine, cv2.blur(np.abs(fine), (21, 21)) + np.float32(0.003), out[1], 0.4)
+    cv2.divide(out[0], cv2.blur(np.abs(out[0]), (41, 41)) + np.float32(0.02), out[2], 0.5)
     return out
 
 
@@ -76,7 +86,7 @@ class Picture:
             if reference.shape != frame.shape[:2]:
                 raise UserError(f"the reference frame is {reference.shape[::-1]} px, the frames {frame.shape[1::-1]}")
             image = to_grey(image)
-            image = (image * np.float32(1 / white_level(image)) + 0.06) / reference
+            image = (image * np.float32(1 / white_level(image)) + BLACK_LEVEL) / reference
         if viewing.zoom != 1:
             method = cv2.INTER_AREA if viewing.zoom < 1 else cv2.INTER_LINEAR
             image = cv2.resize(image, None, fx=viewing.zoom, fy=viewing.zoom, interpolation=method)
@@ -103,7 +113,7 @@ class Picture:
 
 def prepare_reference(frame: np.ndarray) -> np.ndarray:
     grey = to_grey(check_frame(frame))
-    return grey * np.float32(1 / white_level(grey)) + 0.06
+    return grey * np.float32(1 / white_level(grey)) + BLACK_LEVEL
 
 
 def viewings(frame: np.ndarray, mm_per_px: float | None) -> list[Viewing]:

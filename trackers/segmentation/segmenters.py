@@ -56,7 +56,7 @@ class OnnxSegmenter:
             raise UserError(f"{folder / ONNX} is not a usable model ({type(error).__name__})") from None
 
     def __call__(self, grey: np.ndarray, white: float) -> np.ndarray:
-        features = contrast_features(_padded(grey, 16), white)
+        features = contrast_features(_padded(grey, 16), white)[: self._session.get_inputs()[0].shape[1]]
         return self._session.run(None, {"features": features[None]})[0][0, :, : grey.shape[0], : grey.shape[1]]
 
 

@@ -1,0 +1,83 @@
+"""Real X-ray pictures to put behind drawn devices."""
+
+import math
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import lru_cache, partial
+from pathlib import Path
+
+import cv2
+import numpy as np
+
+from cathgym.errors import UserError
+from cathgym.imaging.sampler import Sampler
+from cathgym.trackers.io.sources import IMAGE_SUFFIXES, list_images, read_images
+from cathgym.trackers.segmentation.preprocess import BLACK_LEVEL, check_frame, to_grey, white_level
+
+LONGEST_SIDE_PX = 768
+USUAL_CATHETER_PX = 3.2  # the radius that one would have in these pictures
+HELD_OUT_EVERY = 10
+# How likely a line in the picture is to be a real device that nobody labelled.
+USUAL_DOUBT, CATHETER_ZONE_DOUBT, ARTERY_ZONE_DOUBT = 0.3, 1.0, 0.05
+CATHETER_ZONE = (0.45, 0.27)  # an angiogram's catheter lies within these shares of its top or its left
+SHUTTER_LEVEL = 0.12  # of the white level
+
+
+@dataclass(frozen=True)
+class Background:
+    """One picture, which `load` gives in grey."""
+
+    load: Callable[[], np.ndarray]
+    bone_is_bright: bool = False
+    angiogram: bool = False
+
+    def cut(self, sampler: Sampler, catheter_px: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """A random part, at about the scale of a catheter with this radius: its optical density, what is shuttered, and the doubt."""
+        picture = self.load()
+        zoom = min(catheter_px / USUAL_CATHETER_PX * sampler.log((0.9, 1.1), (0.7, 1.7)), 2.0)
+        zoom *= 1.25 if self.bone_is_bright else 0.9  # a radiograph shows more of the body
+        zoom = max(zoom, *np.divide(sampler.shape, picture.shape))
+        height, width = (
+            min(math.ceil(side / zoom), most) for side, most in zip(sampler.shape, picture.shape, strict=True)
+        )
+        top, left = (int(sampler.rng.integers(spare + 1)) for spare in np.subtract(picture.shape, (height, width)))
+        method = cv2.INTER_AREA if zoom < 1 else cv2.INTER_CUBIC
+        part = picture[top : top + height, left : left + width].astype(np.float32) / white_level(picture)
+        level = np.maximum(cv2.resize(part, sampler.shape[::-1], interpolation=method), 0)
+        doubt = np.full(sampler.shape, ARTERY_ZONE_DOUBT if self.angiogram else USUAL_DOUBT, np.float32)
+        if self.angiogram:
+            rows, columns = np.maximum((np.multiply(CATHETER_ZONE, picture.shape) - (top, left)) * zoom, 0).astype(int)
+            doubt[:rows] = doubt[:, :columns] = CATHETER_ZONE_DOUBT
+        if self.bone_is_bright:
+            density, shut = sampler.log((0.6, 1.0), (0.35, 1.6)) * level, sampler.blank()
+        else:
+            density = -sampler.log((0.8, 1.1), (0.45, 1.2)) * np.log(level + BLACK_LEVEL)
+            shut = (cv2.blur(level, (9, 9)) < SHUTTER_LEVEL).astype(np.float32)
+        return density - np.percentile(density[::8, ::8], 10), shut, doubt
+
+
+@lru_cache(maxsize=1024)
+def _read(path: Path) -> np.ndarray:
+    grey = to_grey(check_frame(read_images(path)[0]))
+    zoom = LONGEST_SIDE_PX / max(grey.shape)
+    return cv2.resize(grey, None, fx=zoom, fy=zoom, interpolation=cv2.INTER_AREA) if zoom < 1 else grey
+
+
+def list_backgrounds(root: str | Path, held_out: bool = False) -> Sequence[Background]:
+    """The pictures in a folder and its subfolders. Every tenth of each folder is held out of training."""
+    root = Path(root)
+    if not root.is_dir():
+        raise UserError(f"backgrounds: {root} is not a folder")
+    backgrounds = []
+    for folder in sorted(path for path in (root, *root.rglob("*")) if path.is_dir()):
+        name = folder.resolve().name.lower()
+        kind = bool(re.search("chest|radiograph", name)), "angio" in name
+        backgrounds += [
+            Background(partial(_read, path), *kind)
+            for number, path in enumerate(list_images(folder), 1)
+            if (number % HELD_OUT_EVERY == 0) == held_out
+        ]
+    if not backgrounds and not held_out:
+        raise UserError(f"backgrounds: {root} holds no images ({', '.join(IMAGE_SUFFIXES)})")
+    return backgrounds

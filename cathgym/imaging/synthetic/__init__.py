@@ -1,0 +1,1 @@
+"""Random labelled scenes and clips, on which the segmenter and the judge learn."""
