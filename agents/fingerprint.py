@@ -3,10 +3,11 @@
 import hashlib
 import sys
 import sysconfig
+from collections import deque
 from collections.abc import Iterator, Mapping
 from functools import partial
 from pathlib import Path
-from types import CodeType, FunctionType, MethodType, ModuleType
+from types import CellType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,7 @@ from cathgym.agents.policies import StoredPolicy, load_policy
 from cathgym.scenarios import Scenario, scenario_toml
 from cathgym.scenarios.cohort import is_built_in
 from cathgym.trackers.segmentation.manifest import WEIGHTS
-from cathgym.user_code import is_code, load_code
+from cathgym.user_code import CODE_FORM, is_code, load_code
 
 NAMING_SETTINGS = ("scenario", "noise", "tracker", "segmenter", "engine")  # their text may name a file or code
 STORED_SUFFIXES = (".toml", ".json", ".safetensors", ".onnx")  # what counts in a folder
@@ -47,12 +48,16 @@ def policy_digest(policy: Any, env_id: str, vecnormalize: Any = None) -> str:
     return _digest(getattr(loaded, "policy", loaded))
 
 
-def setting_digest(value: Any) -> str:
+def setting_digest(name: str, value: Any) -> str:
     """Of one of `NAMING_SETTINGS`: by contents, wherever they lie."""
     if isinstance(value, list | tuple):
-        return setting_digest(value[0]) if len(value) == 1 else _digest([setting_digest(item) for item in value])
+        return (
+            setting_digest(name, value[0])
+            if len(value) == 1
+            else _digest([setting_digest(name, item) for item in value])
+        )
     if is_code(value):
-        return _digest(load_code(value, "code", "It is FILE.py:NAME or module:NAME"))
+        return _digest(load_code(value, name, f"It is named as {CODE_FORM}"))
     if isinstance(value, str | Path) and not is_built_in(value) and value not in ("bundled", "fitted"):
         if Path(value).is_file():
             return file_digest(Path(value))
@@ -63,7 +68,7 @@ def setting_digest(value: Any) -> str:
 
 
 def settings_digests(settings: dict[str, Any]) -> dict[str, str]:
-    return {name: setting_digest(settings[name]) for name in NAMING_SETTINGS if name in settings}
+    return {name: setting_digest(name, settings[name]) for name in NAMING_SETTINGS if name in settings}
 
 
 def _digest(value: Any) -> str:
@@ -102,7 +107,7 @@ def _parts(item: Any) -> Iterator[Any]:
         yield scenario_toml(item)
     elif isinstance(item, Mapping):
         yield from item.items()
-    elif isinstance(item, list):
+    elif isinstance(item, list | deque):
         yield tuple(item)
     elif isinstance(item, set | frozenset):
         yield from sorted(map(_digest, item))
@@ -126,7 +131,7 @@ def _code_parts(item: ModuleType | type | FunctionType | CodeType) -> Iterator[A
         yield item.__name__
     elif isinstance(item, FunctionType):
         yield from (item.__code__, item.__defaults__, item.__kwdefaults__, vars(item))
-        yield [cell.cell_contents for cell in item.__closure__ or ()]
+        yield [cell.cell_contents for cell in item.__closure__ or () if cell != CellType()]  # one may be empty
         yield {name: item.__globals__[name] for name in _names_in(item.__code__) if name in item.__globals__}
     else:
         members = sorted(vars(item).items())
@@ -140,17 +145,20 @@ def _names_in(code: CodeType) -> list[str]:
 
 
 def _object_parts(item: Any) -> Iterator[Any]:
-    """Other libraries' objects, such as loggers and locks, hold the state of the process, so only their type counts."""
     kind = type(item)
     yield kind
     packages = {base.__module__.split(".")[0] for base in kind.__mro__}
     if "stable_baselines3" in packages and hasattr(item, "policy"):  # the rest of an algorithm is for training
         yield item.policy
     elif "onnxruntime" in packages:
-        model = getattr(item, "_model_path", None) or getattr(item, "_model_bytes", None)
-        yield model if isinstance(model, bytes) else setting_digest(model)
-    elif _is_users(kind.__module__) or packages & {"cathgym", "torch", "stable_baselines3", "sklearn", "types"}:
-        ignored = () if _is_users(kind.__module__) and "torch" not in packages else INCIDENTAL
-        yield [(name, part) for name, part in sorted(getattr(item, "__dict__", {}).items()) if name not in ignored]
-    elif hasattr(item, "py_func"):  # compiled by numba
-        yield item.py_func
+        path = getattr(item, "_model_path", None)
+        yield file_digest(Path(path)) if path else getattr(item, "_model_bytes", None)
+    elif "__wrapped__" in getattr(item, "__dict__", ()):  # cached, or compiled by numba
+        yield item.__wrapped__
+    # The standard library's loggers, locks and files hold the state of the process, which says nothing of behaviour.
+    elif not packages <= sys.stdlib_module_names or kind.__name__ in ("SimpleNamespace", "Namespace"):
+        slots = {name: getattr(item, name, None) for base in kind.__mro__ for name in vars(base).get("__slots__", ())}
+        ignored = {"__dict__", "__weakref__", *(INCIDENTAL if packages & {"torch", "cathgym"} else ())}
+        yield [pair for pair in sorted((getattr(item, "__dict__", {}) | slots).items()) if pair[0] not in ignored]
+        if "torch" in packages and hasattr(item, "_modules"):  # TorchScript keeps its weights out of the attributes
+            yield item.state_dict()

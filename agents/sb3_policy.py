@@ -173,7 +173,10 @@ def from_zip(path: Path, vecnormalize: Any) -> Sb3Policy:
     except Exception as error:
         if isinstance(error, ImportError) and str(error.name).startswith("sb3_contrib"):
             raise UserError("an sb3-contrib model needs an extra: run pip install '.[contrib]' in the clone") from None
-        raise UserError(f"it failed to load: {describe_failure(error)}. {EXPECTED}") from error
+        remedy = (
+            "Put the modules that it was trained with on PYTHONPATH" if isinstance(error, ImportError) else EXPECTED
+        )
+        raise UserError(f"it failed to load: {describe_failure(error)}. {remedy}") from error
     nearby = _statistics_beside(path) if saved.get("num_timesteps") else []
     return _fit_together(network, vecnormalize, saved.get("_last_obs"), nearby)
 

@@ -51,11 +51,11 @@ class Episode:
     def steps(self) -> int:
         return self.frames - 1
 
-    def row(self) -> dict[str, Any]:
+    def row(self, env_id: str) -> dict[str, Any]:
         """By the columns of `episodes.csv`."""
         fields = asdict(self)
         first = {"seed": self.seed, "scenario": self.scenario, "target": fields.pop("branch"), "success": self.success}
-        return first | {"steps": self.steps, "return": fields.pop("episode_return")} | fields
+        return first | {"steps": self.steps, "return": fields.pop("episode_return")} | fields | {"env": env_id}
 
 
 def write_rows(path: Path, rows: Iterable[dict[str, Any]]) -> None:
@@ -117,6 +117,15 @@ def play(env: gym.Env, policy: Policy, seed: int, watch: Watch | None = None) ->
             total += float(reward)
             done = terminated or truncated
             infos.append(info)
+
+
+def play_traced(env: gym.Env, policy: Policy, seed: int, plotted: range) -> tuple[Episode, np.ndarray | None]:
+    """The episode and, if it will be plotted, the guidewire's true tip at each step followed by the target."""
+    if seed not in plotted:
+        return play(env, policy, seed), None
+    tips: list[np.ndarray] = []
+    episode = play(env, policy, seed, lambda info: tips.append(info["true_points_mm"][0, 0]))
+    return episode, np.array([*tips, env.get_wrapper_attr("task").target_mm])
 
 
 def _record(env: gym.Env, seed: int, infos: list[dict[str, Any]], way_mm: float, total: float) -> Episode:

@@ -31,7 +31,7 @@ class Trajectory:
     target_mm: np.ndarray
 
 
-def draw_trajectories(env: gym.Env, trajectories: Sequence[Trajectory], paths: Sequence[Path]) -> None:
+def draw_trajectories(env: gym.Env, trajectories: Sequence[Trajectory], title: str, paths: Sequence[Path]) -> None:
     """A panel for each anatomy, those with a failure first. `env` gives an episode's anatomy back from its seed."""
     by_anatomy: dict[str | None, list[Trajectory]] = {}
     for trajectory in sorted(trajectories, key=lambda trajectory: trajectory.episode.success):
@@ -39,7 +39,7 @@ def draw_trajectories(env: gym.Env, trajectories: Sequence[Trajectory], paths: S
     groups = list(by_anatomy.values())[:MAX_PANELS]
     columns = min(len(groups), PANEL_COLUMNS)
     rows, side = -(-len(groups) // columns), max(7 / columns, 3.2)
-    figure = Figure(figsize=(side * columns, side * rows + 0.4), layout="constrained")
+    figure = Figure(figsize=(side * columns, side * rows + 0.7), layout="constrained")
     for number, group in enumerate(groups, 1):
         env.reset(seed=group[0].episode.seed)
         _draw_panel(figure.add_subplot(rows, columns, number), env.get_wrapper_attr("scenario"), group)
@@ -47,7 +47,8 @@ def draw_trajectories(env: gym.Env, trajectories: Sequence[Trajectory], paths: S
     axes.plot([], [], color=SUCCESS, label="success")
     axes.plot([], [], "x-", color=FAILURE, label="failure, and where it ended")
     axes.plot([], [], "o", color=TARGET, fillstyle="none", label="target")
-    figure.legend(loc="outside upper center", ncols=3, frameon=False)
+    figure.suptitle(title, parse_math=False)
+    figure.legend(loc="outside lower center", ncols=3, frameon=False)
     for path in paths:
         figure.savefig(path, dpi=110)
 

@@ -8,7 +8,6 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import gymnasium as gym
 import numpy as np
 
 from cathgym.agents.evaluation import folder
@@ -17,8 +16,8 @@ from cathgym.agents.evaluation.episodes import (
     Episode,
     chunks,
     evaluation_env,
-    play,
     play_seeds,
+    play_traced,
     seed_range,
     without_tracking,
     write_rows,
@@ -82,7 +81,7 @@ def evaluate(
         out.mkdir(parents=True, exist_ok=True)
 
     source, statistics = portable(policy, loaded, vecnormalize)
-    traced = partial(_play_traced, plotted=seeds[: PLOTTED if out else 0])
+    traced = partial(play_traced, plotted=seeds[: PLOTTED if out else 0])
     tasks = [(source, env_id, settings, part, statistics, traced) for part in chunks(seeds)]
     played: dict[int, tuple[Episode, np.ndarray | None]] = {}
     try:
@@ -92,7 +91,7 @@ def evaluate(
                 progress(len(played), episodes)
     except (UserError, KeyboardInterrupt) as error:
         finished = [played[number][0] for number in sorted(played)]
-        kept = _keep_finished(finished, out)
+        kept = _keep_finished(finished, env_id, out)
         if isinstance(error, KeyboardInterrupt):
             raise
         raise Unfinished(f"{error}{kept}", finished) from error
@@ -102,21 +101,12 @@ def evaluate(
     if out:
         paths = [played[number] for number in seeds[:PLOTTED]]
         with folder.filling(out, named) as draft:
-            write_rows(draft / EPISODES, (episode.row() for episode in finished))
+            write_rows(draft / EPISODES, (episode.row(env_id) for episode in finished))
             _illustrate(summary, loaded, settings, paths, [e for e in finished if not e.success][:videos], draft)
     return Evaluation(summary, finished)
 
 
-def _play_traced(env: gym.Env, policy: Policy, seed: int, plotted: range) -> tuple[Episode, np.ndarray | None]:
-    """The episode and, if it will be plotted, the guidewire's true tip at each step followed by the target."""
-    if seed not in plotted:
-        return play(env, policy, seed), None
-    tips: list[np.ndarray] = []
-    episode = play(env, policy, seed, lambda info: tips.append(info["true_points_mm"][0, 0]))
-    return episode, np.array([*tips, env.get_wrapper_attr("task").target_mm])
-
-
-def _keep_finished(finished: list[Episode], out: Path | None) -> str:
+def _keep_finished(finished: list[Episode], env_id: str, out: Path | None) -> str:
     """Saves the rows of an evaluation that stopped early, and returns what to tell the user of them."""
     if not finished:
         return ""
@@ -124,7 +114,7 @@ def _keep_finished(finished: list[Episode], out: Path | None) -> str:
     if not out:
         return f"{told}; --out keeps their rows"
     with folder.filling(out, None) as draft:
-        write_rows(draft / EPISODES, (episode.row() for episode in finished))
+        write_rows(draft / EPISODES, (episode.row(env_id) for episode in finished))
     return f"{told}: see {out / EPISODES}"
 
 
@@ -155,7 +145,8 @@ def _illustrate(
     plots = [out / name for name in folder.PLOTS]
     on_state = {name: value for name, value in without_tracking(settings).items() if name != "noise"}
     with closing(evaluation_env(policy, summary["env"], on_state | {"observation": "true"})) as env:
-        figures.draw_trajectories(env, [figures.Trajectory(e, path[:-1], path[-1]) for e, path in paths], plots)
+        trajectories = [figures.Trajectory(episode, path[:-1], path[-1]) for episode, path in paths]
+        figures.draw_trajectories(env, trajectories, f"{summary['policy']} in {summary['env']}", plots)
     caption = (
         f"The guidewire's true tip in the viewing plane, in the first {len(paths)} episodes. "
         f"Up to {figures.MAX_PANELS} anatomies are shown, those with a failure first."

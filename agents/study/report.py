@@ -67,18 +67,14 @@ def _budget_section(rows: list[Row], policies: list[str]) -> list[str]:
     table, reasons = [], []
     for policy in policies:
         cells = {"Policy": policy, "Success on true state (%)": _success(statistics.on_true_state(rows, policy))}
-        least = statistics.tracking_budget(rows, policy, lambda row: row["difference_ci"][0])
-        most = statistics.tracking_budget(rows, policy, lambda row: row["difference_ci"][1])
-        for kind, level in statistics.tracking_budget(rows, policy).items():
-            cells[BUDGET_HEADS[kind]] = (
-                level if least[kind] == most[kind] else f"{level} ({least[kind]} to {most[kind]})"
-            )
-        table.append(cells)
+        budget = statistics.budget_with_range(rows, policy)
+        table.append(cells | {BUDGET_HEADS[kind]: level for kind, level in budget.items()})
         if reason := statistics.why_unresolved(rows, policy):
             reasons.append(html_tag("p", f"The budget of {policy} {statistics.UNRESOLVED}: {reason}."))
     definition = (
         "The largest level tested up to which success stays within 5 points of success on true state, with one kind "
-        "of error at a time. In brackets are the budgets that the two ends of each 95% interval would give."
+        "of error at a time. In brackets are the budgets that the two ends of each 95% interval would give. Where "
+        "those span every level tested, more episodes are needed."
     )
     return [html_tag("h2", "Tracking budget"), html_tag("p", definition), Table(table).html(), *reasons]
 

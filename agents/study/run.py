@@ -27,7 +27,7 @@ from cathgym.agents.run_scenario import env_and_settings
 from cathgym.agents.study.conditions import BY_NAME, Condition, Results, Sweep, choose_sweeps
 from cathgym.agents.study.folder import StudyManifest, earlier_study, outdated_by, part_path, read_part, write_part
 from cathgym.agents.study.report import write_report
-from cathgym.agents.study.statistics import tabulate, tracker_costs, tracking_budget
+from cathgym.agents.study.statistics import budget_with_range, tabulate, tracker_costs
 from cathgym.errors import UserError
 from cathgym.scenarios import Scenario
 
@@ -111,7 +111,9 @@ def study(
         seed=seed,
         sweeps=[sweep.name for sweep in sweeps],
         policies=digests,
-        trackers={name: "bundled" if _is_bundled(each) else setting_digest(each) for name, each in trackers.items()},
+        trackers={
+            name: "bundled" if _is_bundled(each) else setting_digest("tracker", each) for name, each in trackers.items()
+        },
         contents=settings_digests(settings),
     )
     is_outdated = outdated_by(manifest, earlier, out) if earlier else lambda _: False
@@ -135,14 +137,14 @@ def study(
                 progress(len(parts) - len(left) + done, len(parts))
     except UserError as error:
         manifest.model_copy(update={"failed": True}).write(out)
-        write_rows(out / EPISODES, _rows(_results(parts, sweeps)))
+        write_rows(out / EPISODES, _rows(_results(parts, sweeps), env_id))
         raise UserError(f"{error}. Finished episodes are kept in {out}, and the same command resumes") from error
 
     results = _results(parts, sweeps)
-    write_rows(out / EPISODES, _rows(results))
+    write_rows(out / EPISODES, _rows(results, env_id))
     rows = tabulate(results)
     write_report(manifest, scenario, rows, out)
-    return Study(env_id, scenario, rows, {name: tracking_budget(rows, name) for name in runs}, tracker_costs(rows))
+    return Study(env_id, scenario, rows, {name: budget_with_range(rows, name) for name in runs}, tracker_costs(rows))
 
 
 def _by_name(given: Any) -> dict[str, Any]:
@@ -251,11 +253,11 @@ def _results(parts: list[_Part], sweeps: list[Sweep]) -> Results:
     return results
 
 
-def _rows(results: Results) -> Iterator[dict[str, Any]]:
+def _rows(results: Results, env_id: str) -> Iterator[dict[str, Any]]:
     for (policy, sweep, level, tracker), members in results.items():
         for member, played in enumerate(members):
             for episode in played:
                 fields = asdict(episode)
                 fields |= {"return": fields.pop("episode_return"), "steps": episode.steps, "tracker": tracker}
-                row = {"policy": policy, "sweep": sweep, "level": level, "run": member} | fields
+                row = {"policy": policy, "sweep": sweep, "level": level, "run": member} | fields | {"env": env_id}
                 yield {name: round(cell, 4) if isinstance(cell, float) else cell for name, cell in row.items()}

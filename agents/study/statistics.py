@@ -17,6 +17,7 @@ Z = float(stats.norm.ppf((1 + CONFIDENCE) / 2))
 # With fewer episodes, even losing none of them leaves room for the tolerated loss.
 RESOLVING_EPISODES = next(n for n in count(1) if wilson(0, n)[1] <= TOLERATED_LOSS)
 UNRESOLVED = "cannot be resolved"
+BELOW, BEYOND = "under ", "at least "  # before a budget that lies outside the levels tested
 Row = dict[str, Any]
 
 
@@ -92,8 +93,21 @@ def tracking_budget(
             kept = next((i for i, row in enumerate(swept) if difference(row) < -TOLERATED_LOSS - 1e-9), len(swept))
             level = swept[max(kept - 1, 0)]["level"]
             amount = f"{level:.0%} {unit}" if name == "dropout" else f"{level:g} {unit}"
-            budget[name] = {0: "under ", len(swept): "at least "}.get(kept, "") + amount
+            budget[name] = {0: BELOW, len(swept): BEYOND}.get(kept, "") + amount
     return dict.fromkeys(budget, UNRESOLVED) if why_unresolved(rows, policy) else budget
+
+
+def budget_with_range(rows: list[Row], policy: str) -> dict[str, str]:
+    """Each budget, with those that the two ends of the intervals would give. If these span the sweep, it is unknown."""
+    least = tracking_budget(rows, policy, lambda row: row["difference_ci"][0])
+    most = tracking_budget(rows, policy, lambda row: row["difference_ci"][1])
+    stated = tracking_budget(rows, policy)
+    for kind in stated:
+        if least[kind].startswith(BELOW) and most[kind].startswith(BEYOND):
+            stated[kind] = UNRESOLVED
+        elif least[kind] != most[kind]:
+            stated[kind] += f" ({least[kind]} to {most[kind]})"
+    return stated
 
 
 def tracker_costs(rows: list[Row]) -> list[Row]:
@@ -108,9 +122,9 @@ def tracker_costs(rows: list[Row]) -> list[Row]:
 
 def describe_cost(cost: Row) -> str:
     low, high = (round(100 * end) for end in cost["cost_ci"])
-    doubt = ", which these episodes cannot tell from none" if cost["cost_ci"][0] <= 0 <= cost["cost_ci"][1] else ""
+    doubt = ", so these episodes show no clear cost" if cost["cost_ci"][0] <= 0 <= cost["cost_ci"][1] else ""
     return (
-        f"tracker {cost['tracker']} costs {cost['policy']} {round(100 * cost['cost'])} points of success "
+        f"tracker {cost['tracker']} costs {round(100 * cost['cost'])} points of success under policy {cost['policy']} "
         f"(95% interval {low} to {high}{doubt}): {cost['success_rate']:.0%} against "
         f"{cost['true_success_rate']:.0%} on true state"
     )

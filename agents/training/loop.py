@@ -124,7 +124,8 @@ def _refuse_changed(earlier: dict[str, Any], contents: dict[str, str], out: Path
 def train(run: Run, out: Path, workers: int = 1, report: Callable[[int], None] | None = None) -> None:
     """Train into `out`. The same call resumes a stopped run, and leaves a finished one as it is."""
     saved = torch.load(out / CHECKPOINT, weights_only=True) if (out / CHECKPOINT).is_file() else None
-    contents = settings_digests({name: value for name, value in run.env_settings.items() if name in run.settings})
+    given = {name: value for name, value in run.settings.items() if name in run.env_settings}
+    contents = settings_digests(given)
     if saved is None and (out / MANIFEST).is_file():
         record = PolicyManifest.read(out).training
         is_same = {name: record.get(name) for name in Run.model_fields} == run.model_dump()
@@ -141,7 +142,7 @@ def train(run: Run, out: Path, workers: int = 1, report: Callable[[int], None] |
     # Evaluation uses seeds under 2**32.
     seeds = [((run.seed + 1) << 32) + done % 2**31 + i for i in range(run.n_envs)]
     start = StoredPolicy(policy_folder(run.init, run.env)) if run.init else None
-    settings = run.env_settings | (start.env_settings if start else {}) | run.settings
+    settings = run.env_settings | (start.env_settings if start else {}) | given
     env = ShardedVecEnv(run.env, settings, seeds, workers)
     try:
         manifest = PolicyManifest(

@@ -60,7 +60,11 @@ class Table:
         """It needs no package."""
         heads, *rows = (" & ".join(map(latex_text, cells)) + r" \\" for cells in self._lines())
         columns = "l" + "r" * (len(self._lines()[0]) - 1)
-        opening = [r"\begin{table*}", r"\centering\scriptsize", rf"\caption{{{latex_text(caption)}}}"]
+        opening = [
+            r"\begin{table*}",
+            r"\centering\scriptsize\setlength{\tabcolsep}{3pt}",
+            rf"\caption{{{latex_text(caption)}}}",
+        ]
         table = [rf"\begin{{tabular}}{{{columns}}}", r"\hline", heads, r"\hline", *rows, r"\hline", r"\end{tabular}"]
         return "\n".join([*opening, *table, r"\end{table*}", ""])
 

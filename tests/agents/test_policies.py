@@ -193,6 +193,13 @@ def test_a_workers_failure_is_one_line_and_finished_episodes_are_kept(cli, tmp_p
     assert json.loads(cli(*command, "--workers", 1, "--json"))["episodes"] == 30
 
 
+def test_a_policy_that_fails_on_the_testbed_stops_it_and_the_recording_says_why(cli, tmp_path):
+    (tmp_path / "mine.py").write_text("def act(observation): return [float('nan')] * 4")
+    assert "policy mine.py:act returned NaN" in cli("testbed", "run", "mine.py:act", "--virtual", fails=True)
+    (manifest,) = (tmp_path / "runs/virtual").rglob("manifest.json")
+    assert "policy mine.py:act returned NaN" in manifest.read_text()
+
+
 def test_a_script_with_no_main_guard_sends_a_random_lambda_to_workers(tmp_path):
     (tmp_path / "script.py").write_text("""
 import sys

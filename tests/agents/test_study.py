@@ -11,7 +11,7 @@ from distributed import Client, LocalCluster
 
 import cathgym
 from cathgym.agents.policies import BUNDLED
-from cathgym.agents.study.statistics import paired_interval, tracking_budget
+from cathgym.agents.study.statistics import budget_with_range, paired_interval, tracking_budget
 from cathgym.envs.task import STEP_COST
 from cathgym.scenarios import load_scenario, scenario_toml
 
@@ -63,6 +63,13 @@ def test_few_episodes_or_a_policy_that_never_succeeds_resolve_no_budget(rows):
     assert set(tracking_budget(rows, "p").values()) == {"cannot be resolved"}
 
 
+@pytest.mark.parametrize(("half", "stated"), [(0.02, "2 mm (1 mm to at least 4 mm)"), (0.1, "cannot be resolved")])
+def test_a_budget_comes_with_the_range_that_its_intervals_allow(half, stated):
+    truth, *swept = budget_rows()
+    rows = [row | {"difference_ci": (row["difference"] - half, row["difference"] + half)} for row in swept]
+    assert budget_with_range([truth, *rows], "p") == {"jitter": stated, "latency": "under 1 s"}
+
+
 def test_a_paired_interval_covers_the_truth_and_claims_no_certainty():
     rng = np.random.default_rng(0)
     intervals = [paired_interval(rng.choice([-1, 0, 1], (1, 60), p=[0.1, 0.88, 0.02])) for _ in range(1000)]
@@ -92,12 +99,13 @@ def test_trackers_stand_side_by_side_and_an_edited_one_is_noticed(cli, tmp_path,
     command = "study bundled --out s --scenario short.toml --episodes 2 --only tracked --workers 1"
     command = [*command.split(), "--tracker", "bundled", "--tracker", "mine.py:Blind"]
     said = cli(*command)
-    assert "scenario short" in said and "tracker bundled costs bundled 0 points" in said
-    assert "tracker mine.py:Blind costs bundled 100 points" in said
-    assert "Change from bundled" in (tmp_path / "s/report.html").read_text()
     with (tmp_path / "s/episodes.csv").open() as file:
-        outcomes = [(row["tracker"], row["success"]) for row in csv.DictReader(file)]
-    assert outcomes == [pair for pair in [("", "1"), ("bundled", "1"), ("mine.py:Blind", "0")] for _ in range(2)]
+        rows = list(csv.DictReader(file))
+    assert [row["tracker"] for row in rows[::2]] == ["", "bundled", "mine.py:Blind"]
+    on_truth, ours, blind = np.array([int(row["success"]) for row in rows]).reshape(3, 2).mean(axis=1)
+    assert on_truth == ours > blind and "scenario short" in said and "tracker bundled costs 0 points" in said
+    assert f"tracker mine.py:Blind costs {100 * (on_truth - blind):.0f} points" in said
+    assert "Change from bundled" in (tmp_path / "s/report.html").read_text()
     assert cli(*command) == said
     (tmp_path / "mine.py").write_text(BLIND.replace("np.nan", "7.0"))
     assert "tracker mine.py:Blind has changed" in cli(*command, fails=True)

@@ -173,3 +173,11 @@ def test_a_released_runs_scenario_is_found_above_it_and_its_manifest_runs_no_cod
     (tmp_path / "project/mine.toml").write_text(scenario_toml(mine))
     assert "scenario mine, tracker bundled" in cli("evaluate", run, "--episodes", 1)
     assert not (tmp_path / "ran").exists()
+
+
+def test_a_tracker_serves_the_evaluation_of_a_run_on_state_and_is_checked_first(cli, tmp_path):
+    (tmp_path / "mine.py").write_text("from cathgym.trackers import Tracker")
+    train = ("train", PHANTOM, "--out", "run", "--steps", 16, "--episodes", 1, "--workers", 1, "--tracker")
+    assert "tracker mine.py:Nothing failed to load" in cli(*train, "mine.py:Nothing", fails=True)
+    assert not (tmp_path / "run").exists()
+    assert "tracker mine.py:Tracker" in cli(*train, "mine.py:Tracker")
