@@ -80,4 +80,4 @@ def load_tracker(tracker: str | TipTracker | type | None = None, **settings: Any
     if unused := sorted(set(settings) - {"mm_per_px", "point_spacing_mm"}):
         raise UserError(f"{unused[0]} is a setting of the bundled tracker, and tracker {name} would ignore it")
     loaded = load_code(tracker, "tracker", EXPECTED)
-    return loaded if type(loaded) is Tracker else UserTracker(loaded, name)
+    return loaded if type(loaded) in (Tracker, UserTracker) else UserTracker(loaded, name)

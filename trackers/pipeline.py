@@ -12,7 +12,8 @@ from typing import Any
 import numpy as np
 
 from cathgym.trackers.io.sources import Frame
-from cathgym.trackers.tracker import Tracker, TrackResult
+from cathgym.trackers.loading import UserTracker, load_tracker
+from cathgym.trackers.types import TipTracker, TrackResult
 
 STAGES = ("read", "preprocess", "infer", "postprocess")
 QUEUE_FRAMES = 4
@@ -30,15 +31,28 @@ class _Stopped(Exception):
     pass
 
 
+def _unchanged(value: Any) -> Any:
+    return value
+
+
 class Pipeline:
     """Iterates over (frame, result), with the results of `tracker.update`.
 
     From a file every frame arrives, in order. From a `live` source each stage takes only the newest. An error
     in a stage is raised here after the frames before it; leaving the loop ends every thread.
+    The user's own tracker does all its work in the inference stage.
     """
 
-    def __init__(self, frames: Iterable[Frame], tracker: Tracker, live: bool = False) -> None:
-        self._frames, self._tracker, self._live = frames, tracker, live
+    def __init__(self, frames: Iterable[Frame], tracker: TipTracker, live: bool = False) -> None:
+        self._frames, self._live = frames, live
+        loaded = load_tracker(tracker)
+        self._steps: tuple[Callable[[Any], Any], ...]
+        if isinstance(loaded, UserTracker):
+            self._steps, self._in_flight = (_unchanged, loaded.update, _unchanged), 2
+        else:
+            self._steps = loaded.preprocess, loaded.infer, loaded.postprocess
+            # A tracker with memory places its windows by the last result, so inference waits for that.
+            self._in_flight = 1 if loaded.has_memory else 2
         self._seconds: dict[str, deque[float]] = {name: deque(maxlen=10_000) for name in (*STAGES, "total")}
 
     def latency_ms(self) -> dict[str, dict[str, float]]:
@@ -51,15 +65,9 @@ class Pipeline:
 
     def __iter__(self) -> Iterator[tuple[Frame, TrackResult]]:
         self._stop = threading.Event()
-        # A tracker with memory places its windows by the last result, so inference waits for that.
-        self._turn = threading.Semaphore(1 if self._tracker.has_memory else 2)
+        self._turn = threading.Semaphore(self._in_flight)
         boxes: list[queue.Queue] = [queue.Queue(1 if self._live else QUEUE_FRAMES) for _ in STAGES]
-        steps: tuple[Callable[[Any], Any], ...] = (
-            self._tracker.preprocess,
-            self._tracker.infer,
-            self._tracker.postprocess,
-        )
-        jobs = [self._read(), *map(self._work, STAGES[1:], steps, boxes)]
+        jobs = [self._read(), *map(self._work, STAGES[1:], self._steps, boxes)]
         threads = [
             threading.Thread(target=self._run, args=(name, stage, box), name=f"pipeline-{name}", daemon=True)
             for name, stage, box in zip(STAGES, jobs, boxes, strict=True)

@@ -1,40 +1,49 @@
 """The tracker: frames in, the tips of guidewire and catheter out."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
+from typing import Any, Protocol
 
 import numpy as np
 
 from cathgym.errors import UserError
-from cathgym.trackers.segmentation.preprocess import Picture, Viewing, check_frame, prepare_reference, viewings
-from cathgym.trackers.segmentation.segmenters import (
-    DEVICE,
-    Segmenter,
-    load_segmenter,
-    segment_in_tiles,
-    segment_region,
+from cathgym.trackers.hints import Entry, Hints, parse_entry, parse_expect, parse_roi, parse_tip
+from cathgym.trackers.segmentation.foreign import UserSegmenter
+from cathgym.trackers.segmentation.maps import Segmenter
+from cathgym.trackers.segmentation.preprocess import (
+    Preparation,
+    PreparedFrame,
+    check_frame,
+    prepare_reference,
+    region_of,
+    working_zoom,
 )
-from cathgym.trackers.temporal.history import History
-from cathgym.trackers.temporal.search import Look, look_harder
-from cathgym.trackers.temporal.windows import follow
-from cathgym.trackers.tips.detect import CATHETER_FROM_MM, CATHETER_FROM_SHARE, Sight, find_tips
-from cathgym.trackers.tips.entry import Entry, parse_entry
-from cathgym.trackers.tips.paper import PaperThresholds, paper_tips
-from cathgym.trackers.types import Detection, TrackResult
-
-UNSCALED_SPACING_PX = 5.0
-RETRY_VIEWINGS_EVERY = 15  # frames, while nothing has been found
+from cathgym.trackers.segmentation.segmenters import CompactSegmenter, load_segmenter
+from cathgym.trackers.temporal.follower import Follower
+from cathgym.trackers.temporal.whole_frames import MaskFollower, PaperMethod
+from cathgym.trackers.tips.judge import Judge, load_judge
+from cathgym.trackers.tips.paper import PaperThresholds
+from cathgym.trackers.types import TrackResult
 
 
-@dataclass(frozen=True)
-class Inference:
-    """What the network made of a picture: tips in windows, or else maps of the whole."""
+class Method(Protocol):
+    """One way from prepared frames to tips, in the two stages that a pipeline runs on separate threads."""
 
-    picture: Picture
-    followed: Detection | None = None
-    maps: np.ndarray | None = None
-    whole: bool = True  # false if the maps are filled only around the shaft
+    has_memory: bool  # whether `infer` needs the last frame's conclusion
+
+    @property
+    def path_px(self) -> np.ndarray | None: ...
+
+    def reset(self, hints: Hints) -> None: ...
+
+    def preparation(self, working_zoom: float) -> Preparation:
+        """How the next frame is to be prepared."""
+
+    def infer(self, prepared: PreparedFrame, hints: Hints) -> Any:
+        """Runs the segmenter, and returns the evidence for `conclude`."""
+
+    def conclude(self, prepared: PreparedFrame, evidence: Any, hints: Hints) -> TrackResult: ...
 
 
 class Tracker:
@@ -43,61 +52,81 @@ class Tracker:
     Args:
         entry: where the devices come into view: a side, or a pixel (x, y). Inferred if None.
         mm_per_px: the scale. Without it T1 and T2 lie 5 and 10 px behind the tip.
-        segmenter: `bundled`, or a folder from `cathgym segmenter train`.
+        segmenter: `bundled`, a segmenter's folder, an .onnx file, or a function from a frame to a mask.
+        tip: the pixel (x, y) of the foremost tip in each sequence's first frame.
+        roi: where to look, as left, top, right and bottom in pixels.
+        expect: which devices there are: `both`, `guidewire` or `catheter`. Inferred if None.
         preset: `paper` for the paper's post-processing, on every whole frame and with no memory.
         point_spacing_mm: from T0 to T1, and from T1 to T2.
         reference: a frame of a fixed rig with no device in it.
-        min_confidence: raising it trades missed tips for fewer wrong ones.
+        min_confidence: the least probability of a found tip. Raising it trades missed tips for fewer wrong ones.
         look_every: frames between whole-frame looks. Raising it trades slower recovery for speed.
         thresholds: d_merge, A_min and d_max of the `paper` preset.
+        judge: in place of the segmenter's own, while one is being fitted.
     """
 
     def __init__(
         self,
         entry: str | Sequence[float] | None = None,
         mm_per_px: float | None = None,
-        segmenter: str | Path | Segmenter = "bundled",
+        segmenter: str | Path | Segmenter | Callable[..., Any] = "bundled",
         *,
+        tip: str | Sequence[float] | None = None,
+        roi: str | Sequence[float] | None = None,
+        expect: str | None = None,
         preset: str = "default",
         point_spacing_mm: float = 2.0,
         reference: np.ndarray | None = None,
         min_confidence: float = 0.5,
         look_every: int = 60,
         thresholds: PaperThresholds | None = None,
+        judge: Judge | None = None,
     ) -> None:
         if preset not in ("default", "paper"):
             raise UserError(f"preset {preset!r} is not one of default, paper")
-        for name, value in (
-            ("mm_per_px", mm_per_px),
-            ("point_spacing_mm", point_spacing_mm),
-            ("look_every", look_every),
-        ):
+        positives = {"mm_per_px": mm_per_px, "point_spacing_mm": point_spacing_mm, "look_every": look_every}
+        for name, value in positives.items():
             if value is not None and not 0 < value < np.inf:
                 raise UserError(f"{name} must be a positive number, not {value}")
         if not 0 < min_confidence <= 1:
             raise UserError(f"min_confidence must be above 0 and at most 1, not {min_confidence}")
         self.entry, self.mm_per_px = self._given = parse_entry(entry), mm_per_px
-        self.segmenter = load_segmenter(segmenter)
-        self._paper = (thresholds or PaperThresholds()) if preset == "paper" else None
+        self.tip, self.roi, self.expect = parse_tip(tip), parse_roi(roi), parse_expect(expect)
+        self.point_spacing_mm, self.segmenter = point_spacing_mm, load_segmenter(segmenter)
+        if reference is not None and isinstance(self.segmenter, UserSegmenter):
+            raise UserError("your own segmenter gets each frame as it is, so it would ignore the reference frame")
         self._reference = None if reference is None else prepare_reference(reference)
-        self._spacing_mm, self._min_confidence, self._look_every = (
-            point_spacing_mm,
-            min_confidence,
-            look_every,
-        )
+        self._method: Method
+        if preset == "paper":
+            if tip is not None:
+                raise UserError("the paper preset has no memory, so it would ignore the tip")
+            self._method = PaperMethod(self.segmenter, thresholds or PaperThresholds())
+        elif isinstance(self.segmenter, CompactSegmenter):
+            judge = judge or load_judge(self.segmenter.folder)
+            self._method = Follower(self.segmenter, judge, min_confidence, look_every)
+        else:
+            self._method = MaskFollower(self.segmenter, min_confidence)
         self.reset()
 
     @property
     def has_memory(self) -> bool:
         """Whether a frame's inference needs the last frame's result."""
-        return self._paper is None
+        return self._method.has_memory
+
+    @property
+    def path_px(self) -> np.ndarray | None:
+        """The shaft from the entry, as the last search traced it."""
+        return self._method.path_px
 
     def reset(self) -> None:
-        self._history = History()
-        self._viewing: Viewing | None = None  # settled by the first device found
         self._shape: tuple[int, ...] = ()
-        self._unsettled = 0
-        self.path_px: np.ndarray | None = None  # the shaft at the last whole-frame look, from the entry
+        self._method.reset(self._hints())
+        if isinstance(self.segmenter, UserSegmenter):
+            self.segmenter.reset()
+
+    def forget(self) -> None:
+        """Search afresh in the middle of a sequence, where the first frame's `tip` no longer holds."""
+        self._method.reset(replace(self._hints(), tip=None))
 
     def suggest(self, entry: Entry, mm_per_px: float) -> None:
         """What an environment knows of the coming frames. The arguments that this tracker was made with win."""
@@ -107,81 +136,32 @@ class Tracker:
         """Track a grey or RGB frame of any bit depth."""
         return self.postprocess(self.infer(self.preprocess(frame)))
 
-    def preprocess(self, frame: np.ndarray) -> Picture:
+    def preprocess(self, frame: np.ndarray) -> PreparedFrame:
         frame = check_frame(frame)
-        return Picture(frame, self._viewing_for(frame), self._reference)
+        return PreparedFrame(frame, self._preparation(frame), self._reference, self.roi)
 
-    def infer(self, picture: Picture) -> Inference:
-        if self._paper:
-            return Inference(picture, maps=segment_in_tiles(self.segmenter, picture.grey, picture.white))
-        if picture.frame.shape[:2] != self._shape:  # another size is another sequence
-            self.reset()
-            self._shape = picture.frame.shape[:2]
-        if picture.viewing != self._viewing_for(picture.frame):  # it was prepared before that was settled
-            picture = self.preprocess(picture.frame)
-        history = self._history
-        due = history.look_is_due(self._look_every)
-        if self.segmenter.marks_tips and not due and np.isfinite(history.tips).any():
-            detection = follow(self.segmenter, picture, self._sight(picture), history)
-            if detection:
-                return Inference(picture, followed=detection)
-        region = history.region(picture.grey.shape, self._look_every) if self.segmenter.marks_tips else None
-        if region and (maps := segment_region(self.segmenter, picture.grey, picture.white, region)) is not None:
-            return Inference(picture, maps=maps, whole=False)
-        return Inference(picture, maps=self._segment(picture))
+    def infer(self, prepared: PreparedFrame) -> tuple[PreparedFrame, Any]:
+        if prepared.frame.shape[:2] != self._shape:
+            if self._shape:  # another size is another sequence
+                self.reset()
+            self._check_tip(prepared)
+            self._shape = prepared.frame.shape[:2]
+        # In a pipeline it was prepared before the last frame's conclusion.
+        prepared = prepared.prepared_as(self._preparation(prepared.frame))
+        return prepared, self._method.infer(prepared, self._hints())
 
-    def postprocess(self, inference: Inference) -> TrackResult:
-        picture, maps, detection = inference.picture, inference.maps, inference.followed or Detection()
-        if maps is not None and self._paper:
-            detection = paper_tips(maps, picture, self._sight(picture), self._paper)
-            return self._result(picture, detection, detection.confidence > 0)
-        if maps is not None:
-            look = self._read(picture, maps)
-            picture, maps, detection = look if self._viewing else self._settle(look)
-            self._history.note_look(
-                maps[DEVICE], detection, detection.confidence.max() >= self._min_confidence, inference.whole
-            )
-            self.path_px = None if detection.path is None else picture.to_frame(detection.path)
-        return self._result(picture, detection, self._history.admit(detection, self._min_confidence))
+    def postprocess(self, inferred: tuple[PreparedFrame, Any]) -> TrackResult:
+        return self._method.conclude(*inferred, self._hints())
 
-    def _viewing_for(self, frame: np.ndarray) -> Viewing:
-        return Viewing() if self._paper else self._viewing or viewings(frame, self.mm_per_px)[0]
+    def _hints(self) -> Hints:
+        return Hints(self.entry, self.mm_per_px, self.point_spacing_mm, self.tip, self.expect)
 
-    def _segment(self, picture: Picture) -> np.ndarray:
-        if self.segmenter.marks_tips:  # small and purely convolutional: tiles would only add work
-            return self.segmenter(picture.grey, picture.white)
-        return segment_in_tiles(self.segmenter, picture.grey, picture.white)
+    def _preparation(self, frame: np.ndarray) -> Preparation:
+        return self._method.preparation(working_zoom(frame[region_of(frame, self.roi)].shape, self.mm_per_px))
 
-    def _sight(self, picture: Picture) -> Sight:
-        zoom = picture.viewing.zoom
-        spacing_px = self._spacing_mm / self.mm_per_px if self.mm_per_px else UNSCALED_SPACING_PX
-        wide_px = self._history.catheter_px and CATHETER_FROM_SHARE * self._history.catheter_px
-        if self.mm_per_px:
-            wide_px = CATHETER_FROM_MM / self.mm_per_px * zoom
-        wire, catheter = np.isfinite(self._history.tips[:, 0]).tolist()
-        lean = 0.25 * (catheter - wire) * (wide_px is None)
-        return Sight(self.entry, min(spacing_px * zoom, 100), wide_px, self.segmenter.classes, lean)
-
-    def _settle(self, look: Look) -> Look:
-        """Until a device is found, now and then look harder."""
-        first = look.picture.viewing
-        if self._unsettled % RETRY_VIEWINGS_EVERY == 0 and self.segmenter.marks_tips:
-            others = viewings(look.picture.frame, self.mm_per_px)[1:]
-            look = look_harder(look, others, self.segmenter, self._read, self._min_confidence)
-        self._unsettled += 1
-        if look.detection.confidence.max() >= self._min_confidence:
-            self._viewing = look.picture.viewing
-        if look.picture.viewing != first:
-            self._history = History()
-        return look
-
-    def _read(self, picture: Picture, maps: np.ndarray) -> Look:
-        history = self._history if picture.viewing == self._viewing_for(picture.frame) else History()
-        return Look(picture, maps, find_tips(maps, picture, self._sight(picture), history.favour, history.foremost))
-
-    def _result(self, picture: Picture, detection: Detection, found: np.ndarray) -> TrackResult:
-        points = np.where(found[:, None, None], picture.to_frame(detection.points), np.nan)
-        sheathed = bool(found[1] and np.isnan(detection.points[0, 0, 0]))
-        if sheathed:
-            points[0] = points[1]
-        return TrackResult(points, found, detection.confidence, sheathed)
+    def _check_tip(self, prepared: PreparedFrame) -> None:
+        rows, columns = prepared.region
+        if self.tip and not (columns.start <= self.tip[0] <= columns.stop and rows.start <= self.tip[1] <= rows.stop):
+            height, width = prepared.frame.shape[:2]
+            where = f"the roi {self.roi}" if self.roi else f"the {width}x{height} frame"
+            raise UserError(f"the tip ({self.tip[0]:g}, {self.tip[1]:g}) lies outside {where}")

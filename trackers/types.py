@@ -9,6 +9,7 @@ import numpy as np
 CATHETER_LABEL, GUIDEWIRE_LABEL = 1, 2  # mask values, as in CathAction; 0 is background
 UNSPECIFIED_LABEL = 3  # a device, from labels that do not say which
 DEVICES = ("guidewire", "catheter")  # the order of devices in every array
+GUIDEWIRE, CATHETER = range(2)  # and their indices there
 
 
 @dataclass(frozen=True)
@@ -19,22 +20,32 @@ class TrackResult:
     found: np.ndarray  # (2,) bool
     confidence: np.ndarray  # (2,) in [0, 1]
     sheathed: bool  # the catheter's tip is the foremost: any wire is inside it
+    rejected_px: np.ndarray | None = None  # (N, 2): with nothing found, the path that came nearest to counting
 
     def as_one_device(self) -> "TrackResult":
         """The foremost tip as the guidewire, and no catheter."""
         lead = int(self.sheathed)
         points = np.stack([self.points_px[0], np.full((3, 2), np.nan)])
-        return TrackResult(points, np.array([self.found[lead], False]), np.array([self.confidence[lead], 0]), False)
+        return TrackResult(
+            points, np.array([self.found[lead], False]), np.array([self.confidence[lead], 0]), False, self.rejected_px
+        )
 
 
 @dataclass
 class Detection:
-    """Both devices in one picture's pixels. A device that was not seen has no confidence."""
+    """Both devices in one frame, in its pixels. A device that was not seen has NaN points and no confidence."""
 
     points: np.ndarray = field(default_factory=lambda: np.full((2, 3, 2), np.nan))
     confidence: np.ndarray = field(default_factory=lambda: np.zeros(2))
-    path: np.ndarray | None = None  # the shaft from the entry, if the whole frame was traced
-    catheter_px: float | None = None  # the catheter's width, if it was seen on a wire
+    path: np.ndarray | None = None  # the shaft from the entry, if all of it was traced
+
+    def result(self, found: np.ndarray) -> TrackResult:
+        """With the devices that count as `found`."""
+        points = np.where(found[:, None, None], self.points, np.nan)
+        sheathed = bool(found[CATHETER] and np.isnan(self.points[GUIDEWIRE, 0, 0]))
+        if sheathed:
+            points[GUIDEWIRE] = points[CATHETER]
+        return TrackResult(points, found, self.confidence, sheathed, None if found.any() else self.path)
 
 
 class TipTracker(Protocol):
@@ -64,3 +75,13 @@ class Data:
     draw: Callable[[int], Sample]
     validation: Sequence[Sample]
     varied: bool = False  # true if the pictures need no distortion to be diverse
+
+
+@dataclass(frozen=True)
+class Clip:
+    """Labelled frames in order, with what a user might tell the tracker about them."""
+
+    samples: Sequence[Sample]
+    entry: str | tuple[float, float] | None = None
+    mm_per_px: float | None = None
+    expect: str | None = None

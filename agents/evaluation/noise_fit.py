@@ -90,7 +90,14 @@ def fit_noise(tracks: list[Track]) -> list[NoiseModel]:
         return float(np.nan_to_num(costs)[np.isfinite(track.true[:, :, 0, 0])].mean())
 
     order = np.argsort([difficulty(track) for track in tracks])
-    return [_fit([tracks[i] for i in group]) for group in np.array_split(order, min(GROUPS, len(tracks)))]
+    groups = np.array_split(order, min(GROUPS, len(tracks)))
+    usual_size = len(tracks) / len(groups)
+    while len(groups[-1]) > 1:  # a rare, long error would vanish in the mean of a large group
+        groups[-1:] = np.array_split(groups[-1], 2)
+    return [
+        _fit([tracks[i] for i in group]).model_copy(update={"weight": round(len(group) / usual_size, 4)})
+        for group in groups
+    ]
 
 
 def _mean(values: np.ndarray, default: float = 0.0) -> float:

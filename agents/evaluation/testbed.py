@@ -69,6 +69,7 @@ def run_trials(
         "env": TESTBED,
         "scenario": rig.scenario.name,
         "tracker": label_of(tracking.get("tracker", "bundled")),
+        "segmenter": None if "tracker" in tracking else label_of(tracking.get("segmenter", rig.config.segmenter)),
         "observation": "tracked",
         "engine": "pymunk" if virtual else "testbed",
         "imaging": "camera",

@@ -45,6 +45,10 @@ Workers = Annotated[int | None, Option(min=1, max=1024, help="Processes.", show_
 Scheduler = Annotated[str | None, Option(help="The address of a Dask scheduler whose workers share these files.")]
 Json = Annotated[bool, Option("--json", help="Print only JSON.")]
 Entry = Annotated[str | None, Option(help="bottom, top, left, right or X,Y.", show_default="inferred")]
+Roi = Annotated[str | None, Option(metavar="L,T,R,B", help="Where to look: left, top, right and bottom in pixels.")]
+Expect = Annotated[
+    str | None, Option(help="Which devices there are: both, guidewire or catheter.", show_default="inferred")
+]
 MmPerPx = Annotated[float | None, Option(help="The image's scale.")]
 Preset = Annotated[str, Option(help="default, or paper for the paper's post-processing.")]
 

@@ -1,6 +1,8 @@
-"""segmenter train, evaluate and label."""
+"""segmenter adapt, train, judge, evaluate and label."""
 
 import json
+from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -11,7 +13,44 @@ from cathgym.errors import UserError
 
 app = c.group("Train, score and label for a segmenter.")
 Backgrounds = Annotated[Path | None, Option(help="A folder of real X-ray pictures to put behind drawn devices.")]
+Device = Annotated[str, Option(help="auto, cpu or cuda.")]
 FINE_TUNING = {"steps": 2000, "learning_rate": 1e-3}
+
+
+@app.command()
+def adapt(
+    sources: Annotated[list[str], Argument(metavar="INPUT...", help="Videos, folders or DICOM files of one look.")],
+    out: Annotated[Path, Option(help="A new folder, for the segmenter and its before-and-after sheet.")],
+    entry: c.Entry = None,
+    roi: c.Roi = None,
+    expect: c.Expect = None,
+    mm_per_px: c.MmPerPx = None,
+    segmenter: Annotated[str, Option(help="The segmenter to start from.")] = "bundled",
+    minutes: Annotated[float, Option(min=0.01, max=1440, help="Of training. The rest takes about one more.")] = 3.0,
+    seed: c.Seed = 0,
+    device: Device = "auto",
+) -> None:
+    """Fine-tune on your own footage, with no labels."""
+    from cathgym.imaging.synthetic.overdrawn import overdrawn
+    from cathgym.imaging.synthetic.samples import synthetic_sample
+    from cathgym.trackers.io.sources import Source
+    from cathgym.trackers.learning.adapting import SHEET, adapt_segmenter
+    from cathgym.trackers.learning.footage import read_footage
+    from cathgym.trackers.learning.training import Plan
+
+    if out.exists() and (out.is_file() or any(out.iterdir())):
+        raise UserError(f"{out} is not an empty folder: choose another --out")
+    opened = [Source(source) for source in sources]
+    plan = Plan(minutes=minutes, learning_rate=FINE_TUNING["learning_rate"], crop_px=96, init=segmenter, seed=seed)
+    with c.progress("adapting") as advance:
+        clips = read_footage(opened, entry, roi, expect, mm_per_px)
+        done = adapt_segmenter(clips, out, plan, overdrawn, synthetic_sample, device, lambda done, _: advance(done, 1))
+    print(f"read {done.frames} frames, and took {done.examples} from steady tracks as examples")
+    print(f"missed or wrong in {done.checks} held-out checks: {done.errors_before} before, {done.errors_after} after")
+    if done.kept:
+        print(f"wrote {out}: look at {out / SHEET}, then track with --segmenter {out}")
+    else:
+        print(f"adapting did not help, so {out} holds the segmenter that it started from")
 
 
 @app.command()
@@ -32,7 +71,7 @@ def train(
     base_channels: Annotated[int, Option(min=8, max=128, help="Of the paper's U-Nets.")] = 16,
     backgrounds: Backgrounds = None,
     seed: c.Seed = 0,
-    device: Annotated[str, Option(help="auto, cpu or cuda.")] = "auto",
+    device: Device = "auto",
 ) -> None:
     """Train a segmenter, or fine-tune one."""
     from cathgym.imaging.synthetic.samples import SYNTHETIC, synthetic_data
@@ -87,8 +126,35 @@ def train(
 
 
 @app.command()
+def judge(
+    segmenter: Annotated[Path, Argument(help="A folder from 'segmenter train'. Its judge.json is written anew.")],
+    backgrounds: Backgrounds = None,
+    clips: Annotated[int, Option(min=20, max=1_000_000, help="How many drawn clips to track.")] = 4000,
+    workers: c.Workers = None,
+) -> None:
+    """Fit the weights that turn a segmenter's candidates into tips and probabilities."""
+    from cathgym.agents.evaluation.footage import judging_clip
+    from cathgym.agents.parallel import run_tasks
+    from cathgym.imaging.backgrounds import list_backgrounds
+    from cathgym.trackers.learning.judging import fit_judge
+    from cathgym.trackers.tips.judge import JUDGE
+
+    pictures = list_backgrounds(backgrounds) if backgrounds else ()
+    described = f"drawn and simulated clips, on {len(pictures)} real backgrounds"
+    with c.progress("fitting") as advance:
+
+        def run(function: Any, tasks: list[Any]) -> Iterator[tuple[int, Any]]:
+            for done, result in enumerate(run_tasks(function, tasks, workers), 1):
+                advance(done, len(tasks))
+                yield result
+
+        fit_judge(segmenter, partial(judging_clip, backgrounds=pictures), clips, described, run)
+    print(f"wrote {segmenter / JUDGE}")
+
+
+@app.command()
 def evaluate(
-    segmenter: Annotated[str, Argument(help="bundled, or a folder from 'segmenter train'.")] = "bundled",
+    segmenter: Annotated[str, Argument(help="bundled, a folder, an .onnx file, or FILE.py:NAME.")] = "bundled",
     data: Annotated[str, Option(help="synthetic, or a folder of labelled frames.")] = "synthetic",
     episodes: Annotated[int, Option(min=1, help="Of synthetic sequences.")] = 20,
     seed: c.Seed = 0,

@@ -10,14 +10,33 @@ from typer import Argument, Option
 from cathgym.cli import console as c
 from cathgym.errors import UserError
 
+LITTLE_FOUND = 0.5  # the share of frames with no tip from which the command gives advice
+ADVICE = {
+    "overlay": "--overlay seen.mp4 draws the best rejected path in red dashes",
+    "entry": "--entry says where the devices come into view",
+    "tip": "--tip X,Y marks the foremost tip in the first frame",
+    "roi": "--roi L,T,R,B leaves out clutter",
+    "mm-per-px": "--mm-per-px gives the scale",
+    "adapt": "'cathgym segmenter adapt' fits the segmenter to this footage",
+}
+
+
+def _advice(blank: int, count: int, given: dict[str, object]) -> str:
+    untried = "".join(f"\n  {advice}" for name, advice in ADVICE.items() if not given.get(name))
+    return f"note: no tip was found in {blank} of {count} frames. If a device is in view, these may help:{untried}"
+
 
 def track(
     source: Annotated[str, Argument(metavar="INPUT", help="A video, image, folder, DICOM file, camera number or URL.")],
     out: Annotated[Path, Option(help="The CSV file to write.")] = Path("tips.csv"),
     entry: c.Entry = None,
+    tip: Annotated[str | None, Option(metavar="X,Y", help="The foremost tip in the first frame.")] = None,
+    roi: c.Roi = None,
+    expect: c.Expect = None,
     mm_per_px: c.MmPerPx = None,
     overlay: Annotated[Path | None, Option(help="A .mp4, .avi, .mkv, .gif or .png of the tips on the frames.")] = None,
     segmenter: c.Segmenter = None,
+    tracker: c.Tracker = None,
     preset: c.Preset = "default",
     reference: Annotated[Path | None, Option(help="A frame of the fixed rig with no device in it.")] = None,
     fps: Annotated[float | None, Option(help="The rate of a folder of images.")] = None,
@@ -33,9 +52,9 @@ def track(
     from cathgym.trackers.io.live_view import LiveView
     from cathgym.trackers.io.overlay import draw_overlay
     from cathgym.trackers.io.sources import Source, first_image
+    from cathgym.trackers.loading import load_tracker
     from cathgym.trackers.pipeline import Pipeline
     from cathgym.trackers.tips.paper import PaperThresholds
-    from cathgym.trackers.tracker import Tracker
 
     named = [path.resolve() for path in (Path(source), reference, out, overlay) if path]
     if any(path and named.count(path.resolve()) > 1 for path in (out, overlay)):
@@ -44,15 +63,18 @@ def track(
         writers.check_movie_name(overlay)
     footage = Source(source, fps)
     scale = footage.mm_per_px if mm_per_px is None else (mm_per_px, mm_per_px)
-    tracker = Tracker(
-        entry,
-        scale and sum(scale) / 2,
-        segmenter or "bundled",
-        preset=preset,
+    hints = {"entry": entry, "tip": tip, "roi": roi, "expect": expect}
+    loaded = load_tracker(
+        tracker,
+        **hints,
+        mm_per_px=scale and sum(scale) / 2,
+        segmenter=segmenter,
+        preset=None if preset == "default" else preset,
         reference=first_image(reference) if reference else None,
-        thresholds=PaperThresholds(d_merge, a_min, d_max),
+        thresholds=PaperThresholds(d_merge, a_min, d_max) if preset == "paper" else None,
     )
-    pipeline, found, count = Pipeline(islice(footage, frames), tracker, footage.live), [0, 0], 0
+    loaded.reset()
+    pipeline, found, count, blank = Pipeline(islice(footage, frames), loaded, footage.live), [0, 0], 0, 0
     with ExitStack() as stack:
         results = stack.enter_context(closing(iter(pipeline)))  # type: ignore[type-var]
         first = next(results)  # nothing is written until the input has given a result
@@ -66,10 +88,10 @@ def track(
         try:
             for frame, result in chain([first], results):
                 table.add(frame, result)
-                count, found = count + 1, found + result.found
+                count, found, blank = count + 1, found + result.found, blank + (not result.found.any())
                 advance(count, frames or footage.count)
                 if movie or live_view:
-                    image = draw_overlay(frame.image, result.points_px, result.found)
+                    image = draw_overlay(frame.image, result)
                     if movie:
                         movie.add(image, frame.time_s)
                     if live_view:
@@ -80,6 +102,8 @@ def track(
                 raise
     for note in footage.notes:
         c.say(f"note: {note}")
+    if blank > LITTLE_FOUND * count and tracker in (None, "bundled"):
+        c.say(_advice(blank, count, hints | {"mm-per-px": scale, "overlay": overlay}))
     print(f"wrote {out}: {count} frames, guidewire found in {found[0]}, catheter in {found[1]}")
     stages = ", ".join(f"{name} {ms['mean']:.1f} ({ms['p95']:.1f})" for name, ms in pipeline.latency_ms().items())
     print(f"latency in ms, mean (95th percentile): {stages}")

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from cathgym.calibration import Calibration
 from cathgym.errors import UserError
-from cathgym.trackers.tips.entry import SIDES, parse_entry
+from cathgym.trackers.hints import SIDES, parse_entry
 
 # The keys that an episode cannot start without, and the arguments that could stand in for them.
 REQUIRED = {"calibration": "mm_per_px=, calibration= or ", "target_px": "target_px= or ", "route_mm": ""}

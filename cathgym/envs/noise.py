@@ -15,7 +15,7 @@ from cathgym.errors import UserError
 from cathgym.physics.arrays import record_type
 from cathgym.storage.settings import Pair, Settings, read_settings, validated
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # version 1 has no weights
 FITTED = Path(__file__).parent.parent / "bundled" / "noise.toml"
 
 Length = Annotated[float, Field(ge=0, le=1000)]
@@ -41,6 +41,7 @@ class NoiseModel(Settings):
     outlier_frames: float = Field(default=1.0, ge=1)
     swaps: Share = 0.0
     latency_s: float = Field(default=0.0, ge=0, le=10)
+    weight: float = Field(default=1.0, gt=0, le=1e6)  # how often an episode draws this model, against the others
 
 
 class _NoiseFile(Settings):
@@ -91,6 +92,11 @@ def load_noise(noise: str | dict[str, Any] | list[Any]) -> list[NoiseModel]:
     if not path.is_file():
         raise UserError(f"noise {noise!r} is not fitted, a file, or a preset such as g2-segformer-2")
     return read_settings(path, _NoiseFile, FORMAT_VERSION).models
+
+
+def draw_model(models: list[NoiseModel], rng: np.random.Generator) -> NoiseModel:
+    weights = np.array([model.weight for model in models])
+    return models[rng.choice(len(models), p=weights / weights.sum() if np.ptp(weights) else None)]
 
 
 def noise_toml(models: list[NoiseModel]) -> str:

@@ -1,9 +1,12 @@
 """The simulator's frames: one episode's scenario and appearance, and the engine's devices in it."""
 
+from collections.abc import Sequence
 from functools import lru_cache
 
 import numpy as np
 
+from cathgym.imaging.backdrops import clinical
+from cathgym.imaging.backgrounds import Background
 from cathgym.imaging.degradation import Degradation
 from cathgym.imaging.renderer import Renderer
 from cathgym.imaging.sampler import Sampler
@@ -31,11 +34,12 @@ class Scene:
         imaging: str,
         rng: np.random.Generator,
         degrade: Degradation,
+        backgrounds: Sequence[Background] = (),
     ) -> None:
         wire, catheter = (device.diameter_mm / 2 / viewport.mm_per_px for device in scenario.devices)
-        self.renderer = Renderer(
-            imaging, Sampler(rng, viewport.shape, wide=False), _lumen(viewport), (wire, catheter), degrade
-        )
+        sampler = Sampler(rng, viewport.shape, wide=False)
+        real = clinical(sampler, sampler.one_of(backgrounds), catheter) if backgrounds else None
+        self.renderer = Renderer(imaging, sampler, _lumen(viewport), (wire, catheter), degrade, real)
         self._viewport = viewport
         self.shaft: Shaft | None = None
 

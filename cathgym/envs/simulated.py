@@ -1,6 +1,7 @@
 """The simulated environment: a thin loop over an engine, a task and a scene."""
 
 from collections.abc import Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import gymnasium as gym
@@ -9,7 +10,7 @@ from gymnasium.spaces import Box
 
 from cathgym import RENDER_METADATA
 from cathgym.envs.lease import Lease
-from cathgym.envs.noise import NoisyTracker, load_noise
+from cathgym.envs.noise import NoisyTracker, draw_model, load_noise
 from cathgym.envs.observation import CONTROL_HZ, FULL_MOVE, POINT_SPACING_MM, ObservationBuilder
 from cathgym.envs.options import checked_options
 from cathgym.envs.task import REWARD_TERMS, Task
@@ -26,9 +27,11 @@ from cathgym.scenarios.anatomies.arch import Split
 from cathgym.scenarios.cohort import Member
 from cathgym.scenarios.devices import MIN_INSERTION_MM
 from cathgym.storage.settings import check_choice, validated
+from cathgym.trackers.types import TrackResult
 
 if TYPE_CHECKING:
     from cathgym.envs.scene import Scene
+    from cathgym.imaging.backgrounds import Background
 
 OBSERVATIONS = ("tracked", "true", "noisy", "frames")
 START_SPREAD_MM = 3.0
@@ -52,6 +55,7 @@ class SimulatedEnv(gym.Env[np.ndarray, np.ndarray]):
         roadmap: bool = False,
         devices: int = 2,
         degrade: dict[str, float] | None = None,
+        backgrounds: str | Path | None = None,
         frame_size: int | list[int] | None = None,
         mm_per_px: float | None = None,
         point_spacing_mm: float = POINT_SPACING_MM,
@@ -74,6 +78,7 @@ class SimulatedEnv(gym.Env[np.ndarray, np.ndarray]):
             alone = {"swaps": 0.0, "taken_for_sheathed": 0.0}
             self._noise_models = [model.model_copy(update=alone) for model in self._noise_models]
         self._degrade = validated(Degradation, degrade or {}, "degrade")
+        self._backgrounds = () if backgrounds is None else _backgrounds(backgrounds, imaging, anatomies)
         self._randomisation = TYPICAL if randomise is True else validated(Randomisation, randomise or {}, "randomise")
         self._randomised = bool(randomise)
         self.cohort = Cohort(scenario, anatomies)
@@ -126,7 +131,7 @@ class SimulatedEnv(gym.Env[np.ndarray, np.ndarray]):
         self.task = Task(scenario, target, self._locate())
         if self._noise_models:
             errors = np.random.default_rng(noise_seed)
-            self._noise = NoisyTracker(self._noise_models[errors.integers(len(self._noise_models))], errors)
+            self._noise = NoisyTracker(draw_model(self._noise_models, errors), errors)
         info = self._info(False, (0.0, 0.0, 0.0, 0.0))
         if self._frames:
             calibration = self.viewport.calibration
@@ -175,7 +180,8 @@ class SimulatedEnv(gym.Env[np.ndarray, np.ndarray]):
 
         to_px = self.viewport.calibration.to_px
         found = np.array([not self._sheathed, True])
-        return draw_overlay(self.frame(), to_px(self._points_mm), found, to_px(self.task.target_mm))
+        truth = TrackResult(to_px(self._points_mm), found, np.ones(2), self._sheathed)
+        return draw_overlay(self.frame(), truth, to_px(self.task.target_mm))
 
     def close(self) -> None:
         self._engine.release()
@@ -186,7 +192,7 @@ class SimulatedEnv(gym.Env[np.ndarray, np.ndarray]):
             from cathgym.envs.scene import Scene  # state-only runs never load OpenCV
 
             rng = np.random.default_rng(self._imaging_seed)
-            self._scene = Scene(self.scenario, self.viewport, self.imaging, rng, self._degrade)
+            self._scene = Scene(self.scenario, self.viewport, self.imaging, rng, self._degrade, self._backgrounds)
         return self._scene
 
     def frame(self) -> np.ndarray:
@@ -267,6 +273,14 @@ def _common_framing(
     if frame_size is not None:
         return frame_size, mm_per_px
     return np.max(shapes, axis=0).tolist(), mm_per_px or DEFAULT_MM_PER_PX
+
+
+def _backgrounds(folder: str | Path, imaging: str, split: Split) -> Sequence["Background"]:
+    from cathgym.imaging.backgrounds import list_backgrounds
+
+    if imaging != "fluoro":
+        raise UserError(f"backgrounds= are X-ray pictures, so they apply only with imaging='fluoro', not {imaging!r}")
+    return (split == "test" and list_backgrounds(folder, held_out=True)) or list_backgrounds(folder)
 
 
 def make_simulated(

@@ -59,7 +59,7 @@ class TrackedObservation(gym.Wrapper, gym.utils.RecordConstructorArgs):
         roadmap, devices, point_spacing_mm: as the simulator's settings. Around our own environments, theirs by default.
         control_hz: the inner environment's steps a second, for steps whose `info` has no `time_s`.
         tracker: your own, as an object, a class or FILE.py:NAME.
-        tracker_settings: passed to `Tracker`, such as `segmenter`.
+        tracker_settings: passed to `Tracker`, such as `segmenter`, `tip`, `roi` and `expect`.
     """
 
     def __init__(
@@ -161,7 +161,7 @@ class TrackedObservation(gym.Wrapper, gym.utils.RecordConstructorArgs):
         return self.overlay() if self.render_mode == "rgb_array" else self.env.render()
 
     def overlay(self) -> np.ndarray:
-        return draw_overlay(self.frame, self.result.points_px, self.result.found, self._geometry.target_px)
+        return draw_overlay(self.frame, self.result, self._geometry.target_px)
 
     def _follow_view(self, before: Calibration) -> None:
         """Tell our tracker of the view. The user's is told nothing, since its protocol is frames alone."""
@@ -171,7 +171,7 @@ class TrackedObservation(gym.Wrapper, gym.utils.RecordConstructorArgs):
         tips_mm, mm_per_px = self._builder.points_mm[:, 0], now.mm_per_px(self._geometry.target_px)
         shift_px = np.linalg.norm(now.to_px(tips_mm) - before.to_px(tips_mm), axis=1).max()
         if shift_px > JUMP_PX or not 1 / ZOOM_FACTOR < mm_per_px / self._first_mm_per_px < ZOOM_FACTOR:
-            tracker.reset()
+            tracker.forget()
             self._first_mm_per_px = mm_per_px
         tracker.suggest(self._geometry.entry, mm_per_px)
 

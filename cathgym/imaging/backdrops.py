@@ -141,6 +141,8 @@ def camera(sampler: Sampler, lumen: Lumen) -> Backdrop:
     breaks = sampler.patches(sampler.log((7, 12), (6, 25)), sampler.linear((1.3, 1.9), (0.3, 2.2)), 1.5)
     clarity = (1 - 0.7 * glare) * (1 - sampler.linear((0.7, 0.95), (0.5, 1)) * breaks) * (1 - hidden)
     clarity *= np.exp(sampler.linear((0, 0.15), (0, 0.4)) * sampler.field(sampler.log((8, 50))))
+    if sampler.wide and sampler.of(0.12):  # a thin wire in a thick clear wall shows only in pieces
+        clarity *= 0.25 + 0.75 * sampler.patches(sampler.log((5, 14)), -0.6, 1.2)
     light, liquid = 1 + 0.05 * sampler.rng.standard_normal((2, 3), np.float32)
     inside = lumen.inside(4)
     tint = np.dstack([a + (a * b - a) * inside for a, b in zip(light, liquid, strict=True)])

@@ -33,7 +33,7 @@ class Background:
     angiogram: bool = False
 
     def cut(self, sampler: Sampler, catheter_px: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """A random part, at about the scale of a catheter with this radius: its optical density, what is shuttered, and the doubt."""
+        """A random part, scaled to suit a catheter of this radius: its density, what is shuttered, and the doubt."""
         picture = self.load()
         zoom = min(catheter_px / USUAL_CATHETER_PX * sampler.log((0.9, 1.1), (0.7, 1.7)), 2.0)
         zoom *= 1.25 if self.bone_is_bright else 0.9  # a radiograph shows more of the body

@@ -6,8 +6,7 @@ import cv2
 import numpy as np
 from numba import njit
 
-from cathgym.imaging.backdrops import BACKDROPS, clinical
-from cathgym.imaging.backgrounds import Background
+from cathgym.imaging.backdrops import BACKDROPS, Backdrop
 from cathgym.imaging.degradation import Degradation
 from cathgym.imaging.sampler import Sampler, blur
 from cathgym.imaging.shaft import Shaft, choose_finishes
@@ -42,16 +41,14 @@ class Renderer:
         lumen: Lumen,
         radii_px: tuple[float, float],
         degrade: Degradation = INTACT,
-        background: Background | None = None,
+        real: Backdrop | None = None,
     ) -> None:
-        """A real `background` takes the place of the drawn one."""
+        """A backdrop made from a `real` picture takes the place of the drawn one."""
         self._degrade = degrade
         self._rng = sampler.rng
         self.shape = sampler.shape
         xray = kind == "fluoro"
-        self._backdrop = backdrop = (
-            clinical(sampler, background, radii_px[1]) if background else BACKDROPS[kind](sampler, lumen)
-        )
+        self._backdrop = backdrop = real or BACKDROPS[kind](sampler, lumen)
         self.doubt = backdrop.doubt
         self._blur_px = sampler.linear((0.5, 0.9), (0.3, 1.0 + 0.25 * min(radii_px[1], 3)))
         self._halo_px = sampler.log((1.5, 3), (1.3, 10))
@@ -59,7 +56,7 @@ class Renderer:
         self._lag = sampler.linear((0.02, 0.12), (0.05, 0.5))  # the exposure, as a share of the frame period
         self._ghost = sampler.linear((0.05, 0.25)) if xray and sampler.of(0, 0.12) else 0.0
         noise = sampler.log((0.02, 0.05), (0.005, 0.1)) if xray else sampler.log((0.008, 0.025), (0.003, 0.05))
-        if background:  # it has noise of its own, or is to look denoised
+        if real:  # it has noise of its own, or is to look denoised
             noise *= sampler.linear((0.4, 0.8))
         compressed = sampler.of(0.0 if xray else 1.0, 0.45 if xray else 0.75)
         self._quality = int(sampler.linear((65, 92), (30, 95))) if compressed else 0
@@ -82,7 +79,7 @@ class Renderer:
             faintest += sampler.linear((0.5, 2.5)) * float(np.median(np.abs(density - blur(density, 2.5))[::4, ::4]))
             faintest *= WIDE_MARGIN
         self.finishes = choose_finishes(sampler, xray, radii_px, faintest * max(self._blur_px + 0.3, 1))
-        if background:  # and a catheter from anatomy of its own width
+        if real:  # and a catheter from anatomy of its own width
             wire, catheter = self.finishes
             anatomy = float(np.median(np.abs(density - blur(density, 3 * catheter.radius))[::4, ::4]))
             least = (sampler.linear((3, 6)) * anatomy + 1.5 * noise) / (1 - 0.55 * catheter.hollow)
@@ -96,8 +93,8 @@ class Renderer:
             hidden = np.maximum(backdrop.hidden, behind)
             self._backdrop = replace(backdrop, clarity=backdrop.clarity * (1 - behind), hidden=hidden)
 
-    def render(self, shaft: Shaft, before: Shaft | None = None, dye: np.ndarray | None = None) -> np.ndarray:
-        """A uint8 frame, (H, W, 1) or RGB. `before` is the last frame's shaft, for motion blur; `dye` a density."""
+    def shade(self, shaft: Shaft, before: Shaft | None = None, dye: np.ndarray | None = None) -> np.ndarray:
+        """The share of light that the devices pass. `before` is the last frame's shaft, for motion blur."""
         shade = np.ones(self.shape, np.float32)
         exposures = [(shaft, 1.0)]
         if before is not None:
@@ -121,6 +118,11 @@ class Renderer:
             shade[top:bottom, left:right] = cv2.exp(-self._optics(density))
         if dye is not None:
             shade *= cv2.exp(-self._optics(dye * self._backdrop.clarity))
+        return shade
+
+    def render(self, shaft: Shaft, before: Shaft | None = None, dye: np.ndarray | None = None) -> np.ndarray:
+        """A uint8 frame, (H, W, 1) or RGB. `dye` is the density of a contrast agent."""
+        shade = self.shade(shaft, before, dye)
         offset = self._rng.integers(NOISE_SLACK_PX, size=2)
         frame = cv2.merge([_expose(light, shade, self._noise, *offset) for light in self._lights])
         if self._degrade.resolution < 1:

@@ -1,11 +1,14 @@
 """Random numbers, textures and curves for drawing scenes."""
 
 import math
+from collections.abc import Sequence
+from typing import TypeVar
 
 import cv2
 import numpy as np
 
 Range = tuple[float, float]
+Option = TypeVar("Option")
 
 
 class Sampler:
@@ -30,6 +33,9 @@ class Sampler:
     def count(self, per_tile: float) -> int:
         """How many things to scatter, given the mean for a 160 px square; larger frames are sparser."""
         return int(self.rng.poisson(per_tile * math.sqrt(self.shape[0] * self.shape[1]) / 160))
+
+    def one_of(self, options: Sequence[Option]) -> Option:
+        return options[int(self.rng.integers(len(options)))]
 
     def sign(self) -> float:
         return 1.0 if self.of(0.5) else -1.0

@@ -7,6 +7,7 @@ from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
 from cathgym.errors import UserError
 from cathgym.storage.settings import Settings, read_settings
+from cathgym.user_code import is_code
 
 FORMAT_VERSION = 1
 
@@ -53,6 +54,9 @@ class TestbedConfig(Settings):
     limits: Limits = Limits()
     scenario: str = "phantom"
     segmenter: str = "bundled"
+    tip: tuple[float, float] | None = None  # the tracker's hints, in the camera's pixels
+    roi: tuple[float, float, float, float] | None = None
+    expect: str | None = None
     recordings: str = "recordings"
     slowdown: float = Field(default=1.0, ge=1, le=100)  # each of the policy's steps takes this many times as long
 
@@ -67,6 +71,8 @@ def read_config(path: str | Path) -> TestbedConfig:
         raise UserError(f"{path}: robot.port is missing, such as /dev/ttyUSB0 or COM3")
     if robot.driver == "cathsim" and robot.devices != 1:
         raise UserError(f"{path}: CathSim's robot drives one device: set robot.devices = 1")
+    if is_code(config.segmenter):
+        raise UserError(f"{path}: a stored file never runs code, so give that segmenter with --segmenter")
     located = {name: str(folder / getattr(config, name)) for name in ("calibration", "recordings")}
     located |= {
         name: str(file) for name in ("scenario", "segmenter") if (file := folder / getattr(config, name)).exists()

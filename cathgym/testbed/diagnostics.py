@@ -69,7 +69,7 @@ class _Session:
         self.env = env
         self.rig: CameraRobotEnv = env.unwrapped  # type: ignore[assignment]
         # The target is never aimed for; any will do.
-        env.reset(seed=0)
+        self._entry_mm = self.rig.calibration.to_mm(env.reset(seed=0)[1]["entry_px"])
 
     def step(self, axis: int = 0, amount: float = 0.0) -> dict[str, Any]:
         action = np.zeros(2 * self.rig.devices)
@@ -101,7 +101,7 @@ class _Session:
         commands, points = self.sweep(axis, STROKE_MM, STEP_MM)
         tips = points[:, axis // 2, 0]
         # A bent tip travels along its shaft, not where it points.
-        outward = tips.mean(axis=0) - self.rig.calibration.to_mm(self.env.get_wrapper_attr("tracker").path_px[0])
+        outward = tips.mean(axis=0) - self._entry_mm
         way = np.linalg.svd(tips - tips.mean(axis=0))[2][0]
         travel = tips @ way * np.sign(way @ outward)
         fits = [(np.polyfit(_through_backlash(commands, b), travel, 1, full=True), b) for b in np.arange(0, 4, 0.05)]

@@ -17,6 +17,7 @@ from cathgym.testbed.config import read_config
 from cathgym.testbed.drivers.robot import Robot
 from cathgym.testbed.env import CameraRobotEnv
 from cathgym.trackers.io.recording import Recorder
+from cathgym.trackers.tracker import Tracker
 
 STILL_MM = 3.0  # a tip that stays this near one place has not moved
 REACH_MM = 40.0  # from where the tip was last seen, by whip or by blind travel
@@ -39,6 +40,8 @@ class Supervisor(gym.Wrapper, gym.utils.RecordConstructorArgs):
     ) -> tuple[np.ndarray, dict[str, Any]]:
         self._finish("reset")
         observation, info = self.env.reset(seed=seed, options=options)
+        if isinstance(tracker := self._tracked.tracker, Tracker):
+            tracker.tip = None  # it held for the first episode; the devices may be anywhere in the next
         rig = self._rig
         self.recording = Path(rig.config.recordings) / datetime.now().strftime("%Y%m%d-%H%M%S-%f")
         settings = rig.config.model_dump(exclude={"camera"})  # a URL may hold a password
@@ -66,7 +69,7 @@ class Supervisor(gym.Wrapper, gym.utils.RecordConstructorArgs):
         truncated = not arrived and (ended or bool(rig.stop_reason) or self._steps >= PATIENCE * rig.scenario.max_steps)
         if arrived or truncated:
             self._finish(rig.stop_reason or ("arrived" if arrived else "out of time"))
-        return observation, ARRIVAL_BONUS * arrived - STEP_COST, arrived, truncated, info
+        return observation, ARRIVAL_BONUS * (arrived and not ended) - STEP_COST, arrived, truncated, info
 
     def close(self) -> None:
         try:
@@ -129,14 +132,21 @@ def make_testbed(
     devices: int | None = None,
     point_spacing_mm: float = POINT_SPACING_MM,
     render_mode: str | None = None,
+    tracker: Any = None,
+    **tracker_settings: Any,
 ) -> Supervisor:
-    """`robot` is a driver of the user's own, in place of the file's."""
+    """`robot` is a driver of the user's own. It and the tracker's settings take the place of the file's."""
     rig = CameraRobotEnv(read_config(config), robot, roadmap, point_spacing_mm, render_mode)
     if devices not in (None, rig.devices):
         raise UserError(
             f"the policy drives {devices} device(s), the robot {rig.devices}: train with --set devices={rig.devices}"
         )
-    return Supervisor(TrackedObservation(rig, calibration=rig.calibration, segmenter=rig.config.segmenter))
+    if tracker in (None, "bundled"):  # the file's settings are for our tracker alone
+        stored = rig.config.model_dump(include={"tip", "roi", "expect"})
+        if rig.config.segmenter != "bundled":
+            stored["segmenter"] = Path(rig.config.segmenter)  # a path is never taken for code
+        tracker_settings = stored | tracker_settings
+    return Supervisor(TrackedObservation(rig, calibration=rig.calibration, tracker=tracker, **tracker_settings))
 
 
 make_testbed.metadata = RENDER_METADATA  # type: ignore[attr-defined]

@@ -26,7 +26,7 @@ def assert_same(steps, others):
         assert all(np.array_equal(info[name], value) for name, value in expected_info.items())
 
 
-@pytest.mark.parametrize("observation", ["true", "noisy", "frames"])
+@pytest.mark.parametrize("observation", ["true", "noisy", "frames", "tracked"])
 @pytest.mark.parametrize("engine", WORLDS)
 def test_a_copy_and_a_pickle_take_the_same_next_50_steps(engine, observation):
     env = gym.make(**WORLDS[engine], observation=observation, randomise=True, frame_size=384)

@@ -8,6 +8,7 @@ import pytest
 
 from cathgym import UserError
 from cathgym.physics.rod.engine import RodEngine
+from cathgym.trackers import Tracker
 
 PHANTOM = "CathTrack-Phantom-v0"
 FORWARD = np.array([1, 0.3, 0.5, 0], np.float32)
@@ -24,7 +25,7 @@ class Counter:
         return np.arange(12.0).reshape(2, 3, 2) + self.frames
 
 
-@pytest.mark.parametrize(("role", "kind"), [("tracker", Counter), ("engine", RodEngine)])
+@pytest.mark.parametrize(("role", "kind"), [("tracker", Counter), ("tracker", Tracker), ("engine", RodEngine)])
 def test_one_object_in_two_live_envs_gives_what_two_objects_do(role, kind):
     def play(first, second):
         envs = [gym.make(PHANTOM, frame_size=256, **{role: part}) for part in (first, second)]

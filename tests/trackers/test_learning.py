@@ -35,7 +35,7 @@ def test_the_papers_networks_take_a_step_and_track(architecture, classes, tmp_pa
     network = build_network(manifest)
     before, logits = network.head.weight.clone(), network(torch.randn(2, 1, 64, 64))
     Optimiser(network, RECIPES["paper"], torch.device("cpu")).step(
-        softmax_dice_loss(logits, torch.rand(2, 5, 64, 64).round()), 0
+        softmax_dice_loss(logits, torch.rand(2, 6, 64, 64).round()), 0
     )
     assert logits.shape == (2, classes, 64, 64) and not torch.equal(before, network.head.weight)
     if architecture != "segformer-b5":

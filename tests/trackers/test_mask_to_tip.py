@@ -54,6 +54,11 @@ def test_flickering_classes_give_one_catheter_tip():
     assert np.linalg.norm(found - points[[-1, 199]], axis=1).max() < 4
 
 
+def test_the_shaft_may_show_behind_the_entry():
+    points = curve((200, 399), -90, (200, 20))
+    assert np.linalg.norm(points_of_mask(mask_of(points), tuple(points[150]))[0, 0] - points[-1]) < 3
+
+
 def test_a_blob_falls_back_to_its_contour():
     mask = cv2.ellipse(np.zeros((64, 64), np.uint8), (30, 58), (2, 3), 0, 0, 360, GUIDEWIRE_LABEL, -1)
     assert np.linalg.norm(points_of_mask(mask, (30, 61))[0, 0] - (30, 55)) < 3
@@ -64,17 +69,8 @@ def test_an_empty_or_full_mask_has_no_tip(value):
     assert np.isnan(points_of_mask(np.full((64, 64), value, np.uint8))).all()
 
 
-class MaskReader:
-    """A segmenter for frames that are masks."""
-
-    classes, marks_tips = 3, False
-
-    def __call__(self, grey, white):
-        return np.stack([grey > 0, grey == CATHETER_LABEL]).astype(np.float32)
-
-
 def test_the_paper_preset_takes_the_end_farthest_from_the_base():
-    tracker = Tracker("bottom", segmenter=MaskReader(), preset="paper")
+    tracker = Tracker("bottom", segmenter=lambda mask: mask, preset="paper")
     points = curve((200, 399), -90, (200, 30))
     result = tracker.update(mask_of(points) | mask_of(curve((30, 30), 0, (40, 0))))
     assert result.found.tolist() == [True, False]

@@ -4,8 +4,9 @@ from drawn import curve, line, scene
 from real_frames import score
 
 from cathgym.trackers import Tracker
-from cathgym.trackers.segmentation.segmenters import load_segmenter, segment_in_tiles
-from cathgym.trackers.temporal.history import History
+from cathgym.trackers.segmentation.maps import segment_in_tiles
+from cathgym.trackers.segmentation.segmenters import load_segmenter
+from cathgym.trackers.temporal.track import Track
 from cathgym.trackers.types import Detection
 
 PATH = curve((128, 255), -90, (190, 50))
@@ -98,8 +99,8 @@ def test_motion_tells_a_device_from_a_lead():
 
 
 def test_a_doubtful_jump_is_believed_only_when_it_repeats():
-    history, here, there = History(), np.zeros((2, 3, 2)), np.full((2, 3, 2), 300.0)
-    steps = [history.admit(Detection(points, np.full(2, 0.7)), 0.5)[0] for points in (here, there, here, there, there)]
+    track, here, there = Track(), np.zeros((2, 3, 2)), np.full((2, 3, 2), 300.0)
+    steps = [track.admit(Detection(points, np.full(2, 0.7)), 0.5, 1)[0] for points in (here, there, here, there, there)]
     assert steps == [True, False, True, False, True]
 
 
@@ -126,6 +127,6 @@ def test_names_what_is_wrong(call, cause):
 
 
 def test_real_frames(shared):
-    errors_px = score(shared / "real")
+    errors_px = np.array([tip.error_px for tip in score(shared / "real")])
     assert (errors_px <= 5).sum() >= 26
     assert (errors_px > 20).sum() <= 1

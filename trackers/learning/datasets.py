@@ -16,7 +16,7 @@ from PIL import Image
 from cathgym.errors import UserError
 from cathgym.trackers.io.sources import IMAGE_SUFFIXES, list_images, read_images
 from cathgym.trackers.learning.outlines import points_of_mask, sample_from_lines
-from cathgym.trackers.segmentation.preprocess import check_frame, to_grey, viewings
+from cathgym.trackers.segmentation.preprocess import check_frame, to_grey, working_zoom
 from cathgym.trackers.types import CATHETER_LABEL, GUIDEWIRE_LABEL, UNSPECIFIED_LABEL, Data, Sample
 
 IMAGE_FOLDERS, MASK_FOLDERS = ("images", "image", "img", "imgs"), ("masks", "mask", "labels")
@@ -109,7 +109,7 @@ def _video_of(path: Path) -> str:
 
 
 def _at_working_size(sample: Sample) -> Sample:
-    zoom = viewings(sample.image, None)[0].zoom
+    zoom = working_zoom(sample.image.shape, None)
     if zoom == 1:
         return sample
     shrink = partial(cv2.resize, dsize=None, fx=zoom, fy=zoom, interpolation=cv2.INTER_AREA)

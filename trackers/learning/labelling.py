@@ -10,8 +10,10 @@ import numpy as np
 from cathgym.errors import UserError
 from cathgym.trackers.io.overlay import displayable
 from cathgym.trackers.io.sources import Source
+from cathgym.trackers.learning.outlines import lines_of
 from cathgym.trackers.segmentation.preprocess import check_frame, to_grey
 from cathgym.trackers.tracker import Tracker
+from cathgym.trackers.types import CATHETER_LABEL
 
 CANDIDATES = 2000  # a long video is thinned to about this many
 
@@ -40,20 +42,10 @@ def choose_frames(source: Source, tracker: Tracker, count: int) -> list[int]:
 
 def _shapes(tracker: Tracker, image: np.ndarray) -> list[dict[str, Any]]:
     tracker.reset()
-    result, path = tracker.update(image), tracker.path_px
-    if path is None:
-        return []
-    lines = {"catheter" if result.sheathed else "guidewire": path}
-    if result.found[1] and not result.sheathed:
-        tip = result.points_px[1, 0]
-        at = max(int(np.linalg.norm(path - tip, axis=1).argmin()), 1)
-        lines = {
-            "catheter": np.vstack([path[:at], tip]),
-            "guidewire": np.vstack([tip, path[min(at + 1, len(path) - 1) :]]),
-        }
+    lines = lines_of(tracker.update(image), tracker.path_px)
     return [
         {
-            "label": label,
+            "label": "catheter" if label == CATHETER_LABEL else "guidewire",
             "points": (cv2.approxPolyDP(line.astype(np.float32), 0.6, False)[:, 0].astype(float) + 0.5)
             .round(2)
             .tolist(),

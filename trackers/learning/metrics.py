@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from cathgym.errors import UserError
+from cathgym.trackers.hints import Entry
 from cathgym.trackers.learning.outlines import points_of_mask
-from cathgym.trackers.segmentation.preprocess import white_level
-from cathgym.trackers.segmentation.segmenters import DEVICE, IS_CATHETER, segment_in_tiles
-from cathgym.trackers.tips.entry import Entry
+from cathgym.trackers.segmentation.maps import DEVICE, IS_CATHETER
+from cathgym.trackers.segmentation.preprocess import PreparedFrame
 from cathgym.trackers.tracker import Tracker
 from cathgym.trackers.types import CATHETER_LABEL, DEVICES, GUIDEWIRE_LABEL, UNSPECIFIED_LABEL, Sample
 
@@ -78,7 +78,7 @@ def score_tracker(tracker: Tracker, truths: Iterable[Truth], masks_every: int = 
         seconds += time.perf_counter() - started
         classes = 2 if (mask == UNSPECIFIED_LABEL).any() else tracker.segmenter.classes
         if (frames - 1) % masks_every == 0 and mask.any():
-            counts.append(_overlaps(segment_in_tiles(tracker.segmenter, image, white_level(image)), mask, classes))
+            counts.append(_overlaps(tracker.segmenter.segment(PreparedFrame(image)), mask, classes))
         if classes == 2:
             result, true = (
                 result.as_one_device(),

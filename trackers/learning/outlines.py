@@ -3,18 +3,34 @@
 import cv2
 import numpy as np
 
-from cathgym.trackers.segmentation.preprocess import Picture, Viewing
-from cathgym.trackers.tips.detect import Sight, find_tips
+from cathgym.trackers.hints import Hints, Prior
+from cathgym.trackers.segmentation.maps import Segmented
+from cathgym.trackers.segmentation.preprocess import PreparedFrame
+from cathgym.trackers.tips.masks import read_mask
 from cathgym.trackers.tips.ridges import values_at
-from cathgym.trackers.types import CATHETER_LABEL, GUIDEWIRE_LABEL, UNSPECIFIED_LABEL, Sample
+from cathgym.trackers.types import CATHETER, CATHETER_LABEL, GUIDEWIRE_LABEL, UNSPECIFIED_LABEL, Sample, TrackResult
 
 
 def points_of_mask(mask: np.ndarray, entry: str | tuple[float, float] | None = None) -> np.ndarray:
     """T0, T1 and T2 of both devices in a mask of labels, (2, 3, 2), with NaN for one that is absent."""
     maps = np.stack([mask > 0, mask == CATHETER_LABEL]).astype(np.float32)
-    sight = Sight(entry, 5.0, None, 2 if (mask == UNSPECIFIED_LABEL).any() else 3)
-    detection = find_tips(maps, Picture(np.full(mask.shape, 255, np.uint8), Viewing()), sight)
+    segmented = Segmented(PreparedFrame(np.full(mask.shape, 255, np.uint8)), maps)
+    detection = read_mask(segmented, 2 if (mask == UNSPECIFIED_LABEL).any() else 3, Hints(entry), Prior())
     return np.where(detection.confidence[:, None, None] > 0, detection.points, np.nan)
+
+
+def lines_of(result: TrackResult, path: np.ndarray | None) -> dict[int, np.ndarray]:
+    """A traced path, shared out between the devices' labels."""
+    if path is None:
+        return {}
+    if result.sheathed or not result.found[CATHETER]:
+        return {CATHETER_LABEL if result.sheathed else GUIDEWIRE_LABEL: path}
+    tip = result.points_px[CATHETER, 0]
+    at = max(int(np.linalg.norm(path - tip, axis=1).argmin()), 1)
+    return {
+        CATHETER_LABEL: np.vstack([path[:at], tip]),
+        GUIDEWIRE_LABEL: np.vstack([tip, path[min(at + 1, len(path) - 1) :]]),
+    }
 
 
 def measured_width(image: np.ndarray, line: np.ndarray) -> float:

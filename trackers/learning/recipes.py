@@ -53,19 +53,48 @@ RECIPES = {
 }
 
 
+class _Muon(torch.optim.Optimizer):
+    """Orthogonalised momentum for convolution kernels (Jordan et al., 2024), with steps of AdamW's size.
+
+    PyTorch's own works in bfloat16, which doubles the time of a training step on a CPU without it.
+    """
+
+    MOMENTUM = 0.95
+    NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)
+
+    @torch.no_grad()
+    def step(self, closure: None = None) -> None:  # type: ignore[override]
+        group = self.param_groups[0]
+        for kernel in (kernel for kernel in group["params"] if kernel.grad is not None):
+            gradient = kernel.grad.flatten(1)
+            momentum = self.state[kernel].setdefault("momentum_buffer", torch.zeros_like(gradient))
+            momentum.lerp_(gradient, 1 - self.MOMENTUM)
+            update = self._orthogonal(gradient.lerp(momentum, self.MOMENTUM))
+            kernel.mul_(1 - group["lr"] * group["weight_decay"])
+            kernel.sub_(update.view(kernel.shape), alpha=group["lr"] * 0.2 * math.sqrt(max(update.shape)))
+
+    def _orthogonal(self, matrix: torch.Tensor) -> torch.Tensor:
+        if len(matrix) > matrix.shape[1]:
+            return self._orthogonal(matrix.T).T.contiguous()
+        a, b, c = self.NEWTON_SCHULZ
+        matrix = matrix / matrix.norm().clamp(min=1e-7)
+        for _ in range(5):
+            gram = matrix @ matrix.T
+            matrix = a * matrix + (b * gram + c * gram @ gram) @ matrix
+        return matrix
+
+
 class Optimiser:
     """A recipe's optimisers under one cosine schedule, with loss scaling where CUDA needs it."""
 
     def __init__(self, network: nn.Module, recipe: Recipe, device: torch.device) -> None:
         self._network, self._recipe = network, recipe
         kernels = [p for p in network.parameters() if recipe.muon and p.ndim == 4 and p.shape[1] >= 16]
-        # Muon takes matrices: these views share memory with the channels-last kernels.
-        self._views = {p: p.detach().permute(0, 2, 3, 1).view(len(p), -1) for p in kernels}
-        rest = [p for p in network.parameters() if p not in self._views]
+        rest = [p for p in network.parameters() if not any(p is kernel for kernel in kernels)]
         rate, decay = recipe.learning_rate, recipe.weight_decay
         self.parts: list[torch.optim.Optimizer] = [torch.optim.AdamW(rest, rate, weight_decay=decay, fused=True)]
         if kernels:
-            self.parts.append(torch.optim.Muon(self._views.values(), rate, decay, adjust_lr_fn="match_rms_adamw"))
+            self.parts.append(_Muon(kernels, {"lr": rate, "weight_decay": decay}))
         self._scaler = torch.amp.GradScaler(enabled=device.type == "cuda")
 
     def step(self, loss: torch.Tensor, progress: float) -> None:
@@ -73,9 +102,6 @@ class Optimiser:
         rate = 1e-6 + (self._recipe.learning_rate - 1e-6) * warm_up * (1 + math.cos(math.pi * progress)) / 2
         self._network.zero_grad()
         self._scaler.scale(loss).backward()
-        for kernel, view in self._views.items():
-            if kernel.grad is not None:
-                view.grad = kernel.grad.permute(0, 2, 3, 1).reshape(view.shape)
         for part in self.parts:
             part.param_groups[0]["lr"] = rate
             self._scaler.step(part)

@@ -12,12 +12,13 @@ import numpy as np
 import torch
 
 from cathgym.errors import UserError
-from cathgym.storage.output import replacing
+from cathgym.storage.output import replacing, write_whole
 from cathgym.trackers.learning.batches import make_batch
 from cathgym.trackers.learning.recipes import RECIPES, Optimiser, compact_loss, softmax_dice_loss
 from cathgym.trackers.segmentation.manifest import SegmenterManifest, segmenter_folder
 from cathgym.trackers.segmentation.networks import build_network, choose_device, load_network, save_network
 from cathgym.trackers.segmentation.preprocess import contrast_features, paper_features
+from cathgym.trackers.tips.judge import JUDGE
 from cathgym.trackers.types import Data, Sample
 
 CHECKPOINT = "checkpoint.pt"
@@ -132,5 +133,7 @@ def train_segmenter(
             report(min(done, 1), validation)
         if done >= 1 or state["stale"] == recipe.patience:
             break
+    if plan.init and (judge := segmenter_folder(plan.init) / JUDGE).is_file():
+        write_whole(out / JUDGE, judge.read_text(encoding="utf-8"))
     (out / CHECKPOINT).unlink()
     return SegmenterManifest.read(out)

@@ -36,11 +36,12 @@ class CompactNet(nn.Module):
         self.inputs = 2 if version == 1 else 3
         first, pairs = self.WIDTHS[0], list(pairwise(self.WIDTHS))
         stem = nn.Sequential(conv_block(self.inputs, first, 2, 4), conv_block(first, first))
-        self.down = nn.ModuleList([stem, *(nn.Sequential(conv_block(a, b, 2), _Residual(b)) for a, b in pairs)])
+        levels = [stem, *(nn.Sequential(conv_block(a, b, 2), _Residual(b)) for a, b in pairs)]
+        self.down = nn.ModuleList(levels)
         self.middle = _Residual(self.WIDTHS[-1])
         if version > 1:  # a pixel there is cheap, and the context tells a catheter from a rib or an artery
-            self.down[2].append(_Residual(self.WIDTHS[2]))
-            self.down[3].extend(_Residual(self.WIDTHS[3]) for _ in range(2))
+            levels[2].append(_Residual(self.WIDTHS[2]))
+            levels[3].extend([_Residual(self.WIDTHS[3]) for _ in range(2)])
         self.narrow = nn.ModuleList(nn.Conv2d(b, a, 1) for a, b in pairs)
         self.up = nn.ModuleList(conv_block(a, a) for a, _ in pairs)
         self.head = nn.Conv2d(first, 16, 3, padding=1)

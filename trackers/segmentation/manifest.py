@@ -9,6 +9,7 @@ from cathgym.storage.manifest import Stored
 
 BUNDLED = Path(__file__).parent.parent / "bundled"
 WEIGHTS, ONNX = "weights.safetensors", "model.onnx"
+FEATURES_INPUT = "features"  # what our ONNX files call their input
 
 Architecture = Literal[
     "compact",

@@ -12,7 +12,7 @@ from torch import nn
 from cathgym.errors import UserError
 from cathgym.storage.output import replacing
 from cathgym.trackers.segmentation.compact import CompactNet
-from cathgym.trackers.segmentation.manifest import ONNX, WEIGHTS, SegmenterManifest
+from cathgym.trackers.segmentation.manifest import FEATURES_INPUT, ONNX, WEIGHTS, SegmenterManifest
 from cathgym.trackers.segmentation.paper_nets import SegFormer, UNet
 
 
@@ -37,7 +37,7 @@ def load_network(folder: Path) -> nn.Module:
 def save_network(network: nn.Module, manifest: SegmenterManifest, folder: Path) -> None:
     with replacing(folder / WEIGHTS) as draft:
         draft.write_bytes(save({name: t.cpu().contiguous() for name, t in network.state_dict().items()}))
-    if manifest.architecture == "compact":
+    if isinstance(network, CompactNet):
         exported = nn.Sequential(copy.deepcopy(network), nn.Sigmoid()).cpu().eval()
         with replacing(folder / ONNX) as draft, warnings.catch_warnings():
             warnings.simplefilter("ignore")  # the tracing exporter is deprecated, but needs no more packages
@@ -46,8 +46,8 @@ def save_network(network: nn.Module, manifest: SegmenterManifest, folder: Path) 
                 (torch.zeros(1, network.inputs, 64, 64),),
                 draft,
                 dynamo=False,
-                input_names=["features"],
-                dynamic_axes={"features": {2: "height", 3: "width"}},
+                input_names=[FEATURES_INPUT],
+                dynamic_axes={FEATURES_INPUT: {2: "height", 3: "width"}},
             )
     manifest.write(folder)
 

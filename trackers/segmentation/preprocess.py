@@ -1,6 +1,7 @@
-"""From a frame as it comes to the grey picture that a segmenter expects: dark devices, a few pixels wide."""
+"""From a frame as it comes to the grey image that a network expects: dark devices, a few pixels wide."""
 
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Literal
 
 import cv2
@@ -9,21 +10,23 @@ import numpy as np
 from cathgym.errors import UserError
 
 MIN_SIDE_PX, MAX_SIDE_PX = 16, 8192
-BLACK_LEVEL = 0.06  # added to levels, as a share of white, so that noise in the dark does not swamp a logarithm
+FINEST_MM_PER_PX, COARSEST_MM_PER_PX = 0.22, 0.8  # frames of a known scale are zoomed to lie between these
+WORKING_SIDE_PX = 1280  # and others to at most this
+SMALL_SIDE_PX = 320  # a frame this small is also tried enlarged
+BLACK_LEVEL = 0.06  # a share of white, added to levels so that noise in the dark does not swamp a logarithm
+Roi = tuple[int, int, int, int]  # left, top, right, bottom
 Polarity = Literal["dark", "bright", "colour"]
 
 
 @dataclass(frozen=True)
-class Viewing:
-    """How frames are turned into pictures. `colour` shows whatever differs from its surroundings."""
+class Preparation:
+    """How frames are prepared. `colour` shows whatever differs from its surroundings."""
 
     zoom: float = 1.0
-    polarity: BLACK_LEVEL = (
-        0.06  # added to levels, as a share of white, so that noise in the dark does not swamp a logarithm
-    )
+    polarity: Polarity = "dark"
 
 
-Polarity = "dark"
+AS_IT_IS = Preparation()
 
 
 def check_frame(frame: np.ndarray) -> np.ndarray:
@@ -76,39 +79,67 @@ def paper_features(grey: np.ndarray, white: float) -> np.ndarray:
     return ((grey.astype(np.float32) * np.float32(0.75 / white) - 0.485) / 0.229)[None]
 
 
-class Picture:
-    """A checked frame under one viewing. With an empty `reference` frame, what stood there is divided out."""
+def _whatever_differs(image: np.ndarray) -> np.ndarray:
+    """Thin things of any colour, as dark lines on white."""
+    image = cv2.convertScaleAbs(image, alpha=255 / (float(image.max()) or 1))
+    # Each alone leaves something of wide shapes: the median their curved edges, the top hats their corners.
+    hats = (
+        cv2.morphologyEx(image, kind, np.ones((15, 15), np.uint8)) for kind in (cv2.MORPH_TOPHAT, cv2.MORPH_BLACKHAT)
+    )
+    apart = np.minimum(cv2.absdiff(image, cv2.medianBlur(image, 21)), np.maximum(*hats))
+    return 300 - (apart if apart.ndim == 2 else np.maximum.reduce(cv2.split(apart))).astype(np.float32)
 
-    def __init__(self, frame: np.ndarray, viewing: Viewing, reference: np.ndarray | None = None) -> None:
-        self.frame, self.viewing, self.reference = frame, viewing, reference
-        image = frame if viewing.polarity == "colour" else to_grey(frame)
+
+class PreparedFrame:
+    """A checked frame, cut to `roi` and prepared. With an empty `reference` frame, what stood there is divided out."""
+
+    def __init__(
+        self,
+        frame: np.ndarray,
+        preparation: Preparation = AS_IT_IS,
+        reference: np.ndarray | None = None,
+        roi: Roi | None = None,
+    ) -> None:
+        self.frame, self.preparation, self._reference, self._roi = frame, preparation, reference, roi
+        self.region = region_of(frame, roi)
+        self._origin = np.array([self.region[1].start, self.region[0].start], float)
+        image = frame[self.region]
+        if preparation.polarity != "colour" or reference is not None:
+            image = to_grey(image)
         if reference is not None:
             if reference.shape != frame.shape[:2]:
                 raise UserError(f"the reference frame is {reference.shape[::-1]} px, the frames {frame.shape[1::-1]}")
-            image = to_grey(image)
-            image = (image * np.float32(1 / white_level(image)) + BLACK_LEVEL) / reference
-        if viewing.zoom != 1:
-            method = cv2.INTER_AREA if viewing.zoom < 1 else cv2.INTER_LINEAR
-            image = cv2.resize(image, None, fx=viewing.zoom, fy=viewing.zoom, interpolation=method)
-        if viewing.polarity == "bright":
+            image = (image * np.float32(1 / white_level(to_grey(frame))) + BLACK_LEVEL) / reference[self.region]
+        if preparation.zoom != 1:
+            method = cv2.INTER_AREA if preparation.zoom < 1 else cv2.INTER_LINEAR
+            image = cv2.resize(image, None, fx=preparation.zoom, fy=preparation.zoom, interpolation=method)
+        if preparation.polarity == "bright":
             image = 1.15 * float(image.max()) - image.astype(np.float32)
-        elif viewing.polarity == "colour":
-            image = cv2.convertScaleAbs(image, alpha=255 / (float(image.max()) or 1))
-            # Each alone leaves something of wide shapes: the median their curved edges, the top hats their corners.
-            hats = (
-                cv2.morphologyEx(image, kind, np.ones((15, 15), np.uint8))
-                for kind in (cv2.MORPH_TOPHAT, cv2.MORPH_BLACKHAT)
-            )
-            apart = np.minimum(cv2.absdiff(image, cv2.medianBlur(image, 21)), np.maximum(*hats))
-            image = 300 - (apart if apart.ndim == 2 else np.maximum.reduce(cv2.split(apart))).astype(np.float32)
+        elif preparation.polarity == "colour":
+            image = _whatever_differs(image)
         self.grey = image
         self.white = white_level(image)
 
+    def prepared_as(self, preparation: Preparation) -> "PreparedFrame":
+        if preparation == self.preparation:
+            return self
+        return PreparedFrame(self.frame, preparation, self._reference, self._roi)
+
     def to_frame(self, points: np.ndarray) -> np.ndarray:
-        return (points + 0.5) / self.viewing.zoom - 0.5
+        return (points + 0.5) / self.preparation.zoom + (self._origin - 0.5)
 
     def from_frame(self, points: np.ndarray) -> np.ndarray:
-        return (points + 0.5) * self.viewing.zoom - 0.5
+        return (points + (0.5 - self._origin)) * self.preparation.zoom - 0.5
+
+
+def region_of(frame: np.ndarray, roi: Roi | None) -> tuple[slice, slice]:
+    """The rows and columns of a frame that lie in `roi`."""
+    height, width = frame.shape[:2]
+    left, top, right, bottom = roi or (0, 0, width, height)
+    right, bottom = min(right, width), min(bottom, height)
+    if min(right - left, bottom - top) < MIN_SIDE_PX:
+        raise UserError(f"roi {roi} holds less than {MIN_SIDE_PX}x{MIN_SIDE_PX} px of the {width}x{height} frame")
+    return slice(top, bottom), slice(left, right)
 
 
 def prepare_reference(frame: np.ndarray) -> np.ndarray:
@@ -116,14 +147,21 @@ def prepare_reference(frame: np.ndarray) -> np.ndarray:
     return grey * np.float32(1 / white_level(grey)) + BLACK_LEVEL
 
 
-def viewings(frame: np.ndarray, mm_per_px: float | None) -> list[Viewing]:
-    """The viewings worth trying on a sequence, likeliest first."""
-    side = max(frame.shape[:2])
-    if mm_per_px is not None:
-        zoom = 2.0 ** min(np.ceil(np.log2(mm_per_px / 0.44)), 0) if mm_per_px < 0.8 else 2.0
+@lru_cache(maxsize=16)
+def working_zoom(shape: tuple[int, ...], mm_per_px: float | None) -> float:
+    """The power of two at which devices are likeliest to be a few pixels wide."""
+    if mm_per_px is None:
+        zoom = 2.0 ** min(np.floor(np.log2(WORKING_SIDE_PX / max(shape[:2]))), 0)
+    elif mm_per_px < COARSEST_MM_PER_PX:
+        zoom = 2.0 ** min(np.ceil(np.log2(mm_per_px / FINEST_MM_PER_PX / 2)), 0)
     else:
-        zoom = 2.0 ** min(np.floor(np.log2(1280 / side)), 0)
-    zoom = max(float(zoom), 2 * MIN_SIDE_PX / min(frame.shape[:2]) if zoom < 1 else 0)
-    others = [z for z in (zoom / 2, zoom * 2) if 96 <= z * side <= 2048 and z * min(frame.shape[:2]) >= MIN_SIDE_PX]
-    others = [z for z in others if z <= 1 or side <= 320]
-    return [Viewing(zoom), *map(Viewing, others), Viewing(zoom, "bright"), Viewing(zoom, "colour")]
+        return 2.0
+    return min(max(float(zoom), 2 * MIN_SIDE_PX / min(shape[:2])), 1.0)
+
+
+def other_zooms(shape: tuple[int, ...], zoom: float) -> list[float]:
+    """Those worth a try when the working zoom leaves doubt."""
+    side = max(shape[:2])
+    coarser = zoom / 2 * side >= 96 and zoom / 2 * min(shape[:2]) >= MIN_SIDE_PX
+    finer = (zoom < 1 and 2 * zoom * side <= 2048) or (zoom == 1 and side <= SMALL_SIDE_PX)
+    return [zoom / 2] * coarser + [zoom * 2] * finer

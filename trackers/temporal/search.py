@@ -1,53 +1,81 @@
-"""The harder look that starts a sequence: flipped, and at other zooms and polarities."""
+"""Searching a frame: quickly, and when that leaves doubt also turned, at other zooms and in other polarities."""
 
-from collections.abc import Callable
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import numpy as np
 
-from cathgym.trackers.segmentation.preprocess import Picture, Viewing
-from cathgym.trackers.segmentation.segmenters import Segmenter, segment_flipped
+from cathgym.trackers.hints import Hints, Prior
+from cathgym.trackers.segmentation.maps import Region, Segmented, averaged_over_turns, segment_region
+from cathgym.trackers.segmentation.preprocess import Polarity, Preparation, PreparedFrame, other_zooms
+from cathgym.trackers.segmentation.segmenters import CompactSegmenter
+from cathgym.trackers.tips.detect import LIKELY, detect
+from cathgym.trackers.tips.judge import Judge
 from cathgym.trackers.types import Detection
 
-CLEAR, BEYOND_DOUBT = 0.8, 0.95
+BRIGHT_CLEAR = 0.95  # glints and the gaps between bones pass for bright devices, so those must be clearer
+COLOURFUL = 0.2  # of the white level, between two channels
+
+Reading = tuple[Detection, Preparation]
 
 
-class Look(NamedTuple):
-    picture: Picture
-    maps: np.ndarray
-    detection: Detection
+def least_confidence(detection: Detection) -> float:
+    """Among the devices that it names."""
+    named = np.isfinite(detection.points[:, 0, 0])
+    return float(detection.confidence[named].min()) if named.any() else 0.0
 
 
-def _stops_short(other: Look, look: Look) -> bool:
-    """Whether `other` ends on the shaft that `look` follows farther. A coarser zoom loses a faint wire that way."""
-    if look.detection.path is None or other.detection.path is None:
-        return False
-    end = look.picture.from_frame(other.picture.to_frame(other.detection.path[-1]))
-    gaps = np.linalg.norm(look.detection.path - end, axis=1)
-    return bool(gaps.min() < 5 and gaps.argmin() < len(gaps) - 40)
+@dataclass(frozen=True)
+class Search:
+    segmenter: CompactSegmenter
+    judge: Judge
+    hints: Hints
+    prior: Prior
+
+    def quick(self, segmented: Segmented) -> Reading:
+        return detect([segmented], self.judge, self.segmenter.classes, self.hints, self.prior)
+
+    def thorough(self, segmented: Segmented, working_zoom: float) -> Reading:
+        """Keeps to the region and the polarity of `segmented`."""
+        prepared, views = segmented.prepared, []
+        shape = prepared.frame[prepared.region].shape
+        for zoom in (working_zoom, *other_zooms(shape, working_zoom)):
+            other = prepared.prepared_as(Preparation(zoom, prepared.preparation.polarity))
+            region = _scaled(segmented.region, zoom / prepared.preparation.zoom, other.grey.shape)
+            upright = segmented if other is prepared else segment_region(self.segmenter, other, region)
+            views.append(averaged_over_turns(self.segmenter, upright))
+        return detect(views, self.judge, self.segmenter.classes, self.hints, self.prior)
+
+    def in_other_polarities(self, prepared: PreparedFrame, dark: Reading) -> Reading:
+        """For devices that are brighter than their surroundings, or differ only in colour."""
+        best, polarities = dark, list[Polarity]()
+        if _found(dark) == 0:
+            polarities.append("bright")
+        if _is_colourful(prepared):  # only one of the two devices may be dark
+            polarities.append("colour")
+        for polarity in polarities:
+            if _found(best) == 2:
+                break
+            other = prepared.prepared_as(Preparation(prepared.preparation.zoom, polarity))
+            reading = self.quick(segment_region(self.segmenter, other, None))
+            if least_confidence(reading[0]) >= BRIGHT_CLEAR and _found(reading) > _found(best):
+                best = reading
+        return best
 
 
-def look_harder(
-    look: Look, others: list[Viewing], segmenter: Segmenter, read: Callable[[Picture, np.ndarray], Look], least: float
-) -> Look:
-    """The best look. `read` finds the tips in a picture's maps; a tip counts from the confidence `least`."""
+def _found(reading: Reading) -> int:
+    return int((reading[0].confidence >= LIKELY).sum())
 
-    def merit(candidate: Look) -> float:
-        return float(candidate.detection.confidence[candidate.detection.confidence >= least].sum())
 
-    first = look.picture
-    if look.detection.confidence.min() < BEYOND_DOUBT:
-        look = read(first, segment_flipped(segmenter, first.grey, first.white, look.maps))
-    for viewing in others:
-        dark = viewing.polarity == "dark"
-        # Another zoom is for when nothing is clear. Another polarity may also show a second device.
-        if merit(look) >= (0.7 if dark else 1.4):
-            continue
-        picture = Picture(first.frame, viewing, first.reference)
-        other = read(picture, segmenter(picture.grey, picture.white))
-        if merit(other) > merit(look) + 0.3 and not (dark and _stops_short(other, look)):
-            # Glints and gaps between bones pass for bright devices, so those must be clearer.
-            seen = other.detection
-            if seen.confidence[np.isfinite(seen.points[:, 0, 0])].min() >= (least if dark else CLEAR):
-                look = other
-    return look
+def _is_colourful(prepared: PreparedFrame) -> bool:
+    sample = prepared.frame[prepared.region][::2, ::2]
+    return sample.ndim == 3 and bool(np.ptp(sample, axis=2).max() > COLOURFUL * prepared.white)
+
+
+def _scaled(region: Region | None, factor: float, shape: tuple[int, ...]) -> Region | None:
+    if region is None:
+        return None
+    rows, columns = (
+        slice(int(part.start * factor), min(round(part.stop * factor), size))
+        for part, size in zip(region, shape, strict=True)
+    )
+    return rows, columns

@@ -1,117 +1,174 @@
 """Following known tips in small windows. Whenever that is in doubt, it declines."""
 
 import math
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
-from cathgym.trackers.segmentation.preprocess import Picture
-from cathgym.trackers.segmentation.segmenters import DEVICE, FREE_END, IS_CATHETER, JUNCTION, Segmenter
-from cathgym.trackers.temporal.history import History
-from cathgym.trackers.tips.detect import SPOT_FLOOR, Sight, certainty, is_catheter
-from cathgym.trackers.tips.junction import marked_junction
-from cathgym.trackers.tips.ridges import centred, spots, three_points, toward_shaft, values_at, walk
-from cathgym.trackers.types import Detection
+from cathgym.trackers.hints import Hints
+from cathgym.trackers.segmentation.maps import DEVICE, FREE_END, JUNCTION
+from cathgym.trackers.segmentation.preprocess import PreparedFrame
+from cathgym.trackers.segmentation.segmenters import CompactSegmenter
+from cathgym.trackers.temporal.track import Track
+from cathgym.trackers.tips.detect import LIKELY, assign_devices
+from cathgym.trackers.tips.features import TAIL_PX, log_length
+from cathgym.trackers.tips.judge import Judge
+from cathgym.trackers.tips.junction import ShaftReader, Tip
+from cathgym.trackers.tips.ridges import (
+    cross_section,
+    log_mass,
+    mass_at,
+    spots,
+    three_points,
+    toward_shaft,
+    values_at,
+    walk,
+)
+from cathgym.trackers.types import CATHETER, GUIDEWIRE, Detection
 
 WINDOWS_PX = (64, 144)  # the second is tried if the first fails
+SHARED_EXTRA_PX = 16  # for a window that holds both tips
 RIM_PX = 9  # a window's rim lacks the context to mark a tip
-CLEAR_MASS, RIVAL_SHARE = 0.2, 0.4
+MARK_FLOOR = 0.02
+FOLLOWED = 0.8  # an end that is less likely is left to a wider look
 MERGING_PX = 26.0  # tips this near may meet within a frame
-EXPECTED_ODDS = 1.5  # of a junction where the last frame had one
+CLEAR_MASS, ON_DEVICE = 0.2, 0.6
+SHORTEST_SHAFT_PX = 12
 
-Tip = tuple[np.ndarray, float]  # T0 to T2 in the picture, and their certainty
+
+class EndFeatures(NamedTuple):
+    mark: float
+    log_mark: float
+    rival_mark: float  # the next strongest in the window
+    junction_mark: float
+    tail: float
+    shaft: float
+    stops_short: float  # the shaft ends inside the window: a speck, a screw, or a gap that a wider look can bridge
+    ahead: float
+    log_from_expected: float
+    turned: float  # against the last frame's heading, from 0 to 2
+    large_window: float
+    trust: float
 
 
-class _Window:
-    def __init__(self, segmenter: Segmenter, picture: Picture, sight: Sight, centre: np.ndarray, size: int) -> None:
-        height, width = picture.grey.shape
+@dataclass(frozen=True)
+class _End:
+    features: EndFeatures
+    path_px: np.ndarray
+    width_px: float
+
+
+class Windows:
+    """One frame, read only round the places where the track expects its tips."""
+
+    def __init__(
+        self, segmenter: CompactSegmenter, judge: Judge, prepared: PreparedFrame, hints: Hints, track: Track
+    ) -> None:
+        self._segmenter, self._judge, self._prepared = segmenter, judge, prepared
+        self._hints, self._track, self._prior = hints, track, track.prior()
+
+    def follow(self) -> Detection | None:
+        expected = self._prepared.from_frame(self._track.expected())
+        has_wire, has_catheter = np.isfinite(expected[:, 0]).tolist()
+        together = has_wire and has_catheter and math.dist(*expected.tolist()) < MERGING_PX
+        leader = GUIDEWIRE if has_wire else CATHETER
+        centre = expected.mean(axis=0) if together else expected[leader]
+        for size in WINDOWS_PX:
+            self._open(centre, size + SHARED_EXTRA_PX * together)
+            if not (found := self._free_end(expected[leader], self._track.headings[leader])):
+                continue
+            end, path = found
+            detection = Detection()
+            detection.points[GUIDEWIRE], detection.confidence[GUIDEWIRE] = end.points_px, end.probability
+            if has_wire and not together:
+                break
+            # The wire may have come out, or gone in.
+            detection = assign_devices(self._reader(path), end, 1.0, self._segmenter.classes, self._hints)
+            if detection.confidence[CATHETER]:
+                break
+        else:
+            return None
+        if has_wire and has_catheter and not together:
+            if not (junction := self._junction(expected[CATHETER], self._track.headings[CATHETER])):
+                return None
+            detection.points[CATHETER], detection.confidence[CATHETER] = junction.points_px, junction.probability
+        # A window cannot tell that a line is the device. Only that it is the one that was followed.
+        np.minimum(detection.confidence, self._track.trust, out=detection.confidence)
+        return detection
+
+    def shows_junction(self, point_px: np.ndarray) -> bool:
+        self._open(self._prepared.from_frame(point_px), WINDOWS_PX[0])
+        marks = spots(self._maps[JUNCTION], MARK_FLOOR)
+        return bool(len(marks) and marks[0, 2] > CLEAR_MASS)
+
+    def _open(self, centre: np.ndarray, size: int) -> None:
+        grey = self._prepared.grey
+        height, width = grey.shape
         left = min(max(int(centre[0]) - size // 2, 0), max(width - size, 0))
         top = min(max(int(centre[1]) - size // 2, 0), max(height - size, 0))
-        self._grey = picture.grey[top : top + size, left : left + size].astype(np.float32)
-        self.maps = np.ascontiguousarray(segmenter(self._grey, picture.white))
-        self._white, self._sight, self._size = picture.white, sight, size
-        self._origin, self._centre = np.array([left, top], float), centre - (left, top)
+        window = grey[top : top + size, left : left + size]
+        self._maps = np.ascontiguousarray(self._segmenter(window, self._prepared.white))
+        self._origin, self._size = np.array([left, top], float), size
         self._low = (RIM_PX * (left > 0), RIM_PX * (top > 0))
-        self._high = (size - RIM_PX * (left + size < width), size - RIM_PX * (top + size < height))
-
-    def free_end(self) -> tuple[Tip, np.ndarray] | None:
-        """The one clear end of a shaft, and the path that leads up to it."""
-        marks, device = spots(self.maps[FREE_END], SPOT_FLOOR), self.maps[DEVICE]
-        if not len(marks) or marks[0, 2] < CLEAR_MASS or (len(marks) > 1 and marks[1, 2] > RIVAL_SHARE * marks[0, 2]):
-            return None
-        shaft = walk(device, marks[0, :2], toward_shaft(device, marks[0, :2]), self._size)
-        # A shaft that stops short is a speck or a screw, or has a gap that only a whole look can bridge.
-        tip = self._tip(shaft, certainty(marks[0, 2])) if len(shaft) > 22 or not self._holds(shaft[-1], 4) else None
-        return tip and (tip, shaft[::-1].copy())
-
-    def junction(self, path: np.ndarray, prior: float) -> Tip | None:
-        found = marked_junction(self.maps, self._grey, self._white, path, prior)
-        return self._tip(found.shaft, found.certainty) if found and found.certainty > 0.5 else None
-
-    def junction_near_centre(self, heading: np.ndarray) -> Tip | None:
-        """`heading` points roughly up the shaft."""
-        device = self.maps[DEVICE]
-        pixels = np.argwhere(device > 0.6)[:, ::-1]
-        if not len(pixels):
-            return None
-        anchor = pixels[((pixels - self._centre) ** 2).sum(axis=1).argmin()].astype(float)
-        back = walk(device, anchor, heading, self._size // 2)
-        settled = min(5, len(back) - 1)  # by then the walk is on the middle
-        onward = walk(device, back[settled], back[settled // 2] - back[settled] - 0.01 * heading, self._size // 2)
-        path = np.vstack([back[:settled:-1], onward])
-        return self.junction(path, EXPECTED_ODDS) if len(path) > 12 else None
-
-    def is_catheter(self, path: np.ndarray) -> bool:
-        shaft = path[-16:-3]
-        return len(shaft) > 0 and is_catheter(
-            self._sight, values_at(self.maps[IS_CATHETER], shaft), centred(self.maps[DEVICE], shaft)[1]
+        self._high = (
+            window.shape[1] - RIM_PX * (left + size < width),
+            window.shape[0] - RIM_PX * (top + size < height),
         )
+
+    def _free_end(self, expected: np.ndarray, last_heading: np.ndarray) -> tuple[Tip, np.ndarray] | None:
+        """The one clear end of a shaft, and the path that leads up to it."""
+        marks, device = spots(self._maps[FREE_END], MARK_FLOOR), self._maps[DEVICE]
+        if not len(marks) or not self._holds(tip := marks[0, :2]):
+            return None
+        shaft = walk(device, tip, toward_shaft(device, tip), self._size)
+        if len(shaft) < 3:
+            return None
+        zoom, seen, back = self._prepared.preparation.zoom, values_at(device, shaft), shaft[min(6, len(shaft) - 1)]
+        heading = (back - tip) / (math.dist(back, tip) + 1e-9)
+        features = EndFeatures(
+            mark=marks[0, 2],
+            log_mark=log_mass(marks[0, 2]),
+            rival_mark=marks[1, 2] if len(marks) > 1 else 0.0,
+            junction_mark=mass_at(self._maps[JUNCTION], *tip),
+            tail=seen[:TAIL_PX].mean(),
+            shaft=seen.mean(),
+            stops_short=math.exp(-len(shaft) / 20) * self._holds(shaft[-1], 4),
+            ahead=values_at(device, tip - np.arange(4, 16, 2)[:, None] * heading).mean(),
+            log_from_expected=log_length(math.dist(tip + self._origin, expected)),
+            turned=1 - heading @ last_heading / (math.hypot(*last_heading) + 1e-9),
+            large_window=self._size >= WINDOWS_PX[1],
+            trust=self._track.trust,
+        )
+        points_px = self._prepared.to_frame(three_points(shaft, self._hints.spacing_px(zoom)) + self._origin)
+        end = _End(features, points_px[::-1], cross_section(device, *back, *heading)[1] / zoom)
+        probability = float(self._judge.each("window", [end])[0])
+        return (Tip(points_px, probability), shaft[::-1].copy()) if probability >= FOLLOWED else None
+
+    def _junction(self, expected: np.ndarray, heading: np.ndarray) -> Tip | None:
+        """`heading` points roughly up the shaft."""
+        for size in WINDOWS_PX:
+            self._open(expected, size)
+            device = self._maps[DEVICE]
+            pixels = np.argwhere(device > ON_DEVICE)[:, ::-1]
+            if not len(pixels):
+                continue
+            anchor = pixels[((pixels - (expected - self._origin)) ** 2).sum(axis=1).argmin()].astype(float)
+            back = walk(device, anchor, heading, size // 2)
+            settled = min(5, len(back) - 1)  # by then the walk is on the middle
+            onward = walk(device, back[settled], back[settled // 2] - back[settled] - 0.01 * heading, size // 2)
+            path = np.vstack([back[:settled:-1], onward])
+            junction = self._reader(path).junction() if len(path) > SHORTEST_SHAFT_PX else None
+            likely = junction and junction.probability > LIKELY
+            if junction and likely and self._holds(self._prepared.from_frame(junction.points_px[0]) - self._origin):
+                return junction
+        return None
+
+    def _reader(self, path: np.ndarray) -> ShaftReader:
+        return ShaftReader(self._judge, self._prepared, self._maps, path, self._hints, self._prior, self._origin)
 
     def _holds(self, point: np.ndarray, margin: float = 0.0) -> bool:
         x, y = point.tolist()
         return (
             self._low[0] + margin <= x < self._high[0] - margin and self._low[1] + margin <= y < self._high[1] - margin
         )
-
-    def _tip(self, shaft: np.ndarray, sureness: float) -> Tip | None:
-        if len(shaft) < 3 or not self._holds(shaft[0]):
-            return None
-        return three_points(shaft, self._sight.spacing_px) + self._origin, sureness
-
-
-def follow(segmenter: Segmenter, picture: Picture, sight: Sight, history: History) -> Detection | None:
-    expected = history.expected()
-    has_wire, has_catheter = np.isfinite(expected[:, 0]).tolist()
-    close = has_wire and has_catheter and math.dist(*expected.tolist()) < MERGING_PX
-    centre = expected.mean(axis=0) if close else expected[0 if has_wire else 1]
-    leader, junction = 0, None
-    for size in WINDOWS_PX:
-        window = _Window(segmenter, picture, sight, centre, size + 16 * close)
-        if not (end := window.free_end()):
-            continue
-        if sight.classes == 2 or not (close or not has_wire):
-            break
-        # The wire may have come out, or gone in.
-        if junction := window.junction(end[1], EXPECTED_ODDS / 2 * close):
-            break
-        if window.is_catheter(end[1]):
-            leader = 1
-            break
-    else:
-        return None
-    if has_wire and has_catheter and not close:
-        for size in WINDOWS_PX:
-            if junction := _Window(segmenter, picture, sight, expected[1], size).junction_near_centre(
-                history.headings[1]
-            ):
-                break
-        else:
-            return None
-    elif not has_catheter and sight.classes == 3:
-        marks = spots(_Window(segmenter, picture, sight, history.start, WINDOWS_PX[0]).maps[JUNCTION], SPOT_FLOOR)
-        if len(marks) and marks[0, 2] > CLEAR_MASS and history.look_is_due(5):
-            return None  # a catheter may be coming into view
-    detection = Detection()
-    detection.points[leader], detection.confidence[leader] = end[0]
-    if junction:
-        detection.points[1], detection.confidence[1] = junction
-    return detection

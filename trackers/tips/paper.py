@@ -8,11 +8,9 @@ import numpy as np
 from scipy.sparse.csgraph import connected_components
 from skimage.morphology import skeletonize
 
-from cathgym.trackers.segmentation.preprocess import Picture
-from cathgym.trackers.segmentation.segmenters import DEVICE, IS_CATHETER
-from cathgym.trackers.tips.detect import Sight
-from cathgym.trackers.tips.entry import SIDES
-from cathgym.trackers.types import Detection
+from cathgym.trackers.hints import SIDES, Hints
+from cathgym.trackers.segmentation.maps import DEVICE, IS_CATHETER, Segmented
+from cathgym.trackers.types import CATHETER, GUIDEWIRE, Detection
 
 Distance = Callable[[np.ndarray], np.ndarray]
 SAMPLES_PX = (0, 5, 10)
@@ -27,20 +25,25 @@ class PaperThresholds:
     d_max: float = 30.0  # px from the principal structure's tip to a kept component's centroid
 
 
-def paper_tips(maps: np.ndarray, picture: Picture, sight: Sight, thresholds: PaperThresholds) -> Detection:
+def paper_tips(segmented: Segmented, classes: int, hints: Hints, thresholds: PaperThresholds) -> Detection:
+    prepared, maps = segmented.prepared, segmented.maps
+
     def from_entry(points: np.ndarray) -> np.ndarray:
-        if isinstance(sight.entry, tuple):
-            return np.linalg.norm(points - picture.from_frame(np.array(sight.entry)), axis=1)
-        way = np.array(SIDES[sight.entry or "bottom"])
+        if isinstance(hints.entry, tuple):
+            return np.linalg.norm(points - prepared.from_frame(np.array(hints.entry)), axis=1)
+        way = np.array(SIDES[hints.entry or "bottom"])
         return np.maximum(way, 0) @ maps.shape[:0:-1] - points @ way
 
-    detection = Detection()
-    catheter = (maps[IS_CATHETER] > 0.5) & (sight.classes == 3)
-    for device, mask in enumerate((~catheter, catheter)):
-        pixels = _refine(mask & (maps[DEVICE] > 0.5), from_entry, thresholds)
+    detection, device = Detection(), maps[DEVICE] > 0.5
+    masks = {hints.lone_device or GUIDEWIRE: device}
+    if classes == 3 and hints.lone_device is None:
+        catheter = maps[IS_CATHETER] > 0.5
+        masks = {GUIDEWIRE: device & ~catheter, CATHETER: device & catheter}
+    for index, mask in masks.items():
+        pixels = _refine(mask, from_entry, thresholds)
         if len(pixels):
-            detection.points[device] = _sample(pixels, from_entry)
-            detection.confidence[device] = maps[DEVICE][pixels[:, 1], pixels[:, 0]].mean()
+            detection.points[index] = prepared.to_frame(_sample(pixels, from_entry))
+            detection.confidence[index] = maps[DEVICE][pixels[:, 1], pixels[:, 0]].mean()
     return detection
 
 

@@ -1,6 +1,7 @@
 """Compiled kernels that follow a device along its probability map. Points are (x, y) in pixels."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 from numba import njit
@@ -26,7 +27,10 @@ def value_at(image: np.ndarray, x: float, y: float) -> float:
 
 @njit(cache=True, nogil=True)
 def values_at(image: np.ndarray, points: np.ndarray) -> np.ndarray:
-    return np.array([value_at(image, x, y) for x, y in points])
+    values = np.empty(len(points))
+    for i in range(len(points)):
+        values[i] = value_at(image, points[i, 0], points[i, 1])
+    return values
 
 
 @njit(cache=True, nogil=True)
@@ -49,7 +53,8 @@ def centred(device: np.ndarray, path: np.ndarray) -> tuple[np.ndarray, np.ndarra
     """A path moved onto the device's middle, and the device's width along it."""
     out, widths = path.copy(), np.zeros(len(path))
     for i in range(len(path)):
-        dx, dy = path[min(i + 2, len(path) - 1)] - path[max(i - 2, 0)]
+        a, b = max(i - 2, 0), min(i + 2, len(path) - 1)
+        dx, dy = path[b, 0] - path[a, 0], path[b, 1] - path[a, 1]
         norm = math.hypot(dx, dy) + 1e-9
         shift, widths[i] = cross_section(device, path[i, 0], path[i, 1], dx / norm, dy / norm)
         if abs(shift) < 1.5:  # more is a crossing, not an error
@@ -89,13 +94,26 @@ def walk(device: np.ndarray, start: np.ndarray, heading: np.ndarray, steps: int)
     return path[: last + 1]
 
 
-@njit(cache=True, nogil=True)
-def shadow_along(grey: np.ndarray, floor: float, path: np.ndarray, reach: int) -> np.ndarray:
-    """At each point of a path: the device's absorbance, its first moment, and the log background.
+class Profile(NamedTuple):
+    """What lies along a path, at each of its points."""
 
-    Each side is measured against its own background and the lesser counts, so a wall on one side adds nothing.
-    """
-    out, levels = np.zeros((len(path), 3)), np.empty(reach + 2)
+    seen: np.ndarray  # the device's probability
+    catheter: np.ndarray  # the probability that it is the catheter
+    width: np.ndarray  # as segmented
+    absorbance: np.ndarray  # of the shadow in the image itself,
+    moment: np.ndarray  # and its first moment, which also grows with width
+    background: np.ndarray  # the log level beside it
+
+
+@njit(cache=True, nogil=True)
+def profile_along(
+    device: np.ndarray, catheter: np.ndarray, grey: np.ndarray, floor: float, path: np.ndarray
+) -> Profile:
+    """Each side's shadow is measured against its own background and the lesser counts, so a wall adds nothing."""
+    widths = centred(device, path)[1]
+    reach = int(np.sort(widths)[int(0.8 * len(widths))] / 2 + 2)
+    absorbance, moments, backgrounds = np.zeros(len(path)), np.zeros(len(path)), np.zeros(len(path))
+    levels = np.empty(reach + 2)
     h, w = grey.shape
     for i in range(len(path)):
         a, b = max(i - 2, 0), min(i + 2, len(path) - 1)
@@ -104,42 +122,39 @@ def shadow_along(grey: np.ndarray, floor: float, path: np.ndarray, reach: int) -
         for way in (-1.0, 1.0):
             for n in range(reach + 2):
                 offset = way * (n + 0.5) / norm
-                x, y = (
-                    min(max(path[i, 0] - dy * offset, 0), w - 1),
-                    min(max(path[i, 1] + dx * offset, 0), h - 1),
-                )
-                levels[n] = math.log(value_at(grey, x, y) + floor)
+                x, y = min(max(path[i, 0] - dy * offset, 0), w - 1), min(max(path[i, 1] + dx * offset, 0), h - 1)
+                levels[n] = math.log(max(value_at(grey, x, y), 0.0) + floor)
             background, total, moment = (levels[-1] + levels[-2]) / 2, 0.0, 0.0
             for n in range(reach):
                 total, moment = total + background - levels[n], moment + (n + 0.5) * (background - levels[n])
-            out[i, 2] += background / 2
-            if way < 0 or total < out[i, 0]:
-                out[i, 0], out[i, 1] = total, moment
-    return out
+            backgrounds[i] += background / 2
+            if way < 0 or total < absorbance[i]:
+                absorbance[i], moments[i] = total, moment
+    return Profile(values_at(device, path), values_at(catheter, path), widths, absorbance, moments, backgrounds)
 
 
 @njit(cache=True, nogil=True)
-def thinning(shadow: np.ndarray, seen: np.ndarray, span: int) -> np.ndarray:
-    """At each point, the log of how much heavier the shaft is over the `span` before it than after."""
-    n = len(shadow)
-    sums, out = np.zeros((n + 1, 3)), np.zeros(n)
-    for i in range(n):
-        weight = seen[i] if i < n - 2 else 0.0  # every end fades
-        for column in range(3):
-            sums[i + 1, column] = sums[i, column] + weight * (shadow[i, column] if column < 2 else 1.0)
-    for i in range(n):
-        a, b = max(i - span, 0), min(i + span, n)
-        before, after = sums[i, 2] - sums[a, 2], sums[b, 2] - sums[i, 2]
-        if min(before, after) > 1:
-            for column in range(2):
-                heavy, light = (
-                    (sums[i, column] - sums[a, column]) / before,
-                    (sums[b, column] - sums[i, column]) / after,
-                )
-                slack = 0.15 * max(abs(heavy), abs(light)) + 0.02
-                out[i] += math.log((max(heavy, 0.0) + slack) / (max(light, 0.0) + slack)) / 2
-            out[i] *= min((min(before, after) - 1) / 6, 1.0)
-    return out
+def nearest_on(path: np.ndarray, x: float, y: float) -> tuple[int, float]:
+    """The index of the path's nearest point, and the distance to it."""
+    best, least = 0, np.inf
+    for i in range(len(path)):
+        squared = (path[i, 0] - x) ** 2 + (path[i, 1] - y) ** 2
+        if squared < least:
+            best, least = i, squared
+    return best, math.sqrt(least)
+
+
+@njit(cache=True, nogil=True)
+def mass_at(heat: np.ndarray, x: float, y: float) -> float:
+    """Of whatever a tip map marks round a point. A mass of 1 is a certain tip."""
+    top, left = round(y) - SPOT_REACH_PX, round(x) - SPOT_REACH_PX
+    size = 2 * SPOT_REACH_PX + 1
+    return min(heat[max(top, 0) : max(top + size, 0), max(left, 0) : max(left + size, 0)].sum() / SPOT_MASS, 1.0)
+
+
+def log_mass(mass: float) -> float:
+    """Zero for a fair mark, and about -2.5 for none."""
+    return math.log((mass + 0.02) / 0.25)
 
 
 @njit(cache=True, nogil=True)

@@ -11,6 +11,7 @@ from cathgym.trackers.tips.ridges import chains
 FAINT, SURE = 0.25, 0.5  # a component keeps its faint pixels if some are sure
 MIN_SURE_PX = 3
 MAX_COMPONENTS = 40
+ON_STRAND_PX, SHORTEST_CUT_PX = 4.0, 7
 MAX_FILL = 0.25  # a mask that covers more of the frame shows no device
 
 
@@ -50,4 +51,17 @@ def find_strands(device: np.ndarray) -> list[np.ndarray]:
     for mask, origin in clean_components(device):
         pieces = [chain for chain in skeleton_chains(mask) if len(chain) >= 3] or [contour_strand(mask)]
         strands += [piece + origin for piece in pieces]
+    return strands
+
+
+def cut_at_marks(strands: list[np.ndarray], marks: np.ndarray) -> list[np.ndarray]:
+    """A mark in the middle of a strand may be the tip, with contrast or a rib going on from it."""
+    for mark in marks[:, :2]:
+        pieces = []
+        for strand in strands:
+            gaps = np.linalg.norm(strand - mark, axis=1)
+            at = int(gaps.argmin())
+            inside = gaps[at] < ON_STRAND_PX and SHORTEST_CUT_PX <= at < len(strand) - SHORTEST_CUT_PX
+            pieces += [strand[: at + 1], strand[at + 1 :]] if inside else [strand]
+        strands = pieces
     return strands

@@ -26,6 +26,14 @@ def _curls(sampler: Sampler, behind: np.ndarray, lead: float, radius: float) -> 
     return bend
 
 
+def _hook(sampler: Sampler, behind: np.ndarray, radius: float) -> np.ndarray:
+    """The curvature of a catheter that turns right back on itself, a little or a long way behind its tip."""
+    start, curl_radius = radius * sampler.log((2, 24)), radius * sampler.log((1.8, 6))
+    curled = (behind >= start) & (behind < start + sampler.linear((1.6, 3.2)) * curl_radius)
+    end_curve = sampler.linear((-0.03, 0.1)) / radius * (behind < min(start, 8 * radius))
+    return sampler.sign() * (curled / curl_radius + end_curve)
+
+
 def _turned(sampler: Sampler, points: np.ndarray) -> np.ndarray:
     """Rolled about the shaft, so that a hook is seen from its side: as a narrow V with a dark point."""
     axis = points[min(70, len(points) - 1)] - points[min(45, len(points) - 2)]
@@ -45,14 +53,15 @@ def draw_shaft(sampler: Sampler, radius: float, lone_wire: bool, lone_catheter: 
     bend = sampler.log((0.003, 0.02), (0.002, 0.025)) * sampler.wave(count, sampler.log((25, 70)))
     if whole and sampler.of(1, 0.8):  # most shafts are straighter than their ends
         bend *= np.interp(behind, [100, 200], [1, 0.3])
-    bend += _curls(sampler, behind, lead, radius)
+    hooked = lone_catheter and sampler.of(0, 0.3)
+    bend += _hook(sampler, behind, radius) if hooked else _curls(sampler, behind, lead, radius)
     dive = np.zeros(count)
     if sampler.of(0, 0.25):
         dive = sampler.linear((0.6, 1.5)) * np.exp(-((behind / sampler.log((5, 30))) ** 2))
     heading = sampler.linear((0, 6.3)) + np.cumsum(bend) * STEP_PX
     steps = np.column_stack([np.cos(heading) * np.cos(dive), np.sin(heading) * np.cos(dive), np.sin(dive)])
     points = np.cumsum(STEP_PX * steps, axis=0)
-    if sampler.of(0, 0.35):
+    if sampler.of(0, 0.7 if hooked else 0.3):
         points = _turned(sampler, points)
     junction = max(lead, 0) * (not lone_wire)
     focus = 0 if whole else sampler.rng.choice([0, junction / 2, junction, 150], p=[0.44, 0.25, 0.23, 0.08])

@@ -20,14 +20,14 @@ def _jet(sampler: Sampler, tip: np.ndarray, heading: float, radius: float) -> np
     layer = sampler.blank()
     for _ in range(sampler.rng.integers(1, 4)):
         points = _flow(
-            sampler, tip, heading + sampler.linear((-0.3, 0.3)), radius * sampler.log((4, 45)), 0.04 / radius
+            sampler, tip, heading + sampler.linear((-0.3, 0.3)), radius * sampler.log((4, 60)), 0.04 / radius
         )
         along = np.linspace(0, 1, len(points))
         swell = np.exp(0.35 * sampler.wave(len(points), sampler.linear((2, 6))))
-        radii = radius * sampler.linear((0.2, 0.6)) * (1 + sampler.linear((0, 2.5)) * along) * swell
+        radii = radius * sampler.linear((0.15, 0.6)) * (1 + sampler.log((0.3, 3)) * along) * swell
         fade = (1 - along) ** sampler.linear((0.4, 1.2)) * np.exp(0.4 * sampler.wave(len(points), 4))
         stroke(layer, points, radii + 0.2, sampler.log((0.4, 1.3)) * fade, 1.0, 0.0)
-    return blur(layer, radius * sampler.linear((0.05, 0.3)))
+    return blur(layer, radius * sampler.linear((0.0, 0.25)))
 
 
 def _artery(sampler: Sampler, tip: np.ndarray, heading: float, radius: float) -> np.ndarray:

@@ -40,4 +40,4 @@ def synthetic_sample(
         sway = np.linspace(0, 1, len(shaft.points_px))[:, None] ** 2 * rng.normal(0, sampler.log((2, 14), (1, 6)), 3)
         wire, catheter = (n and n + sampler.linear((-12, 12), (-7, 7)) for n in shaft.lengths_px)
         before = Shaft(shaft.points_px + sway, (wire, catheter))
-    return scene.expose(shaft, before, scene.dye(rng.choice([0.5, 0.5, 0.7, 1, 1])))
+    return scene.expose(shaft, before, scene.dye(rng.choice([0.4, 0.5, 0.5, 0.6, 0.75, 1, 1])))

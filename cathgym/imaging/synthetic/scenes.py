@@ -6,6 +6,7 @@ from dataclasses import replace
 import cv2
 import numpy as np
 
+from cathgym.imaging.backdrops import clinical
 from cathgym.imaging.backgrounds import Background
 from cathgym.imaging.renderer import Renderer
 from cathgym.imaging.sampler import Sampler, blur
@@ -43,13 +44,13 @@ class DrawnScene:
         lone_wire = not lone_catheter and sampler.of(0.1, 0.4)
         self.shaft = draw_shaft(sampler, radius, lone_wire, lone_catheter)
         lumen = Lumen(sampler.shape, [] if real else draw_vessels(sampler, self.shaft, radius))
-        background = backgrounds[rng.integers(len(backgrounds))] if real else None
-        self.renderer = Renderer(self.kind, sampler, lumen, (wire_radius, radius), background=background)
+        backdrop = clinical(sampler, sampler.one_of(backgrounds), radius) if real else None
+        self.renderer = Renderer(self.kind, sampler, lumen, (wire_radius, radius), real=backdrop)
         wire, catheter = self.renderer.finishes
         if lone_wire and sampler.of(0, 0.25):
             self.renderer.finishes = replace(wire, visible_length=sampler.log((45, 220))), catheter
         self._injection = None
-        if lone_catheter and self.kind == "fluoro" and sampler.of(0, 0.55 if real else 0.2):
+        if lone_catheter and self.kind == "fluoro" and sampler.of(0, 0.6 if real else 0.25):
             behind, tip = self.shaft.points_px[[-4, -1], :2]
             stages = injection(sampler, tip, float(np.angle(complex(*(tip - behind)))), radius)
             self._injection = [stage * np.float32(catheter.density * (1 - 0.5 * catheter.hollow)) for stage in stages]
@@ -66,9 +67,12 @@ class DrawnScene:
         frame = self.renderer.render(shaft, before, dye)
         grey = blur(to_grey(frame if frame.shape[2] == 3 else frame[..., 0]), self._denoising_px)
         mask, coverage, tips = self.renderer.masks(shaft)
-        doubt = None
-        if self.renderer.doubt is not None:
-            drawn = coverage > 0 if dye is None else (coverage > 0) | (dye > 0.02)
-            near = cv2.dilate(drawn.view(np.uint8), np.ones((SURE_WITHIN_PX, SURE_WITHIN_PX), np.uint8))
-            doubt = (255 * self.renderer.doubt).astype(np.uint8) * (1 - near)
+        drawn = coverage > 0 if dye is None else (coverage > 0) | (dye > 0.02)
+        doubt = None if self.renderer.doubt is None else doubt_beside(self.renderer.doubt, drawn)
         return Sample(grey, mask, tips, (coverage * 255).astype(np.uint8), doubt)
+
+
+def doubt_beside(doubt: np.ndarray, drawn: np.ndarray) -> np.ndarray:
+    """A sample's doubt, from a backdrop's: there is none where something was drawn."""
+    near = cv2.dilate(drawn.view(np.uint8), np.ones((SURE_WITHIN_PX, SURE_WITHIN_PX), np.uint8))
+    return (255 * doubt).astype(np.uint8) * (1 - near)

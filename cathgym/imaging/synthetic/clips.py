@@ -1,0 +1,119 @@
+"""Whole frames that move: the devices, a heartbeat, breathing, a pan, a zoom and an injection."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import cv2
+import numpy as np
+
+from cathgym.imaging.backgrounds import Background
+from cathgym.imaging.sampler import Sampler
+from cathgym.imaging.shaft import Shaft
+from cathgym.imaging.synthetic.scenes import DrawnScene
+from cathgym.trackers.types import Clip, Sample
+
+SIZES_PX, SIZE_SHARES = (256, 352, 448), (0.15, 0.55, 0.3)
+EMPTY_SHARE = 0.2
+LATE_SHARE = 0.08  # of clips whose devices start out of view
+HEARTBEAT_FRAMES, BREATH_FRAMES = (4, 9), (20, 40)
+
+
+@dataclass(frozen=True)
+class Motion:
+    """Amplitudes and speeds, in pixels and frames."""
+
+    advance: tuple[float, float] = (0.0, 0.0)  # of guidewire and catheter
+    heartbeat: float = 0.0  # of the tip; the anatomy moves a third as far
+    breathing: float = 0.0
+    pan: float = 0.0
+    zoom: float = 0.0  # a share
+
+    @classmethod
+    def draw(cls, sampler: Sampler, patient: bool) -> "Motion":
+        wire, catheter = (sampler.log((1, 12)) * sampler.linear((-0.6, 1)) * sampler.of(0.75) for _ in range(2))
+        return cls(
+            (wire, catheter),
+            heartbeat=sampler.log((4, 28)) * sampler.of(0.7 * patient),
+            breathing=sampler.log((3, 20)) * sampler.of(0.6 * patient),
+            pan=sampler.log((1, 12)) * sampler.of(0.1),
+            zoom=sampler.sign() * sampler.log((0.005, 0.03)) * sampler.of(0.08),
+        )
+
+
+def _moved(sample: Sample, matrix: np.ndarray) -> Sample:
+    def warp(image: np.ndarray, method: int, border: int = cv2.BORDER_CONSTANT) -> np.ndarray:
+        return cv2.warpAffine(image, matrix, image.shape[::-1], flags=method, borderMode=border)
+
+    doubt = None if sample.doubt is None else warp(sample.doubt, cv2.INTER_NEAREST, cv2.BORDER_REPLICATE)
+    image, mask = warp(sample.image, cv2.INTER_CUBIC, cv2.BORDER_REPLICATE), warp(sample.mask, cv2.INTER_NEAREST)
+    return Sample(image, mask, sample.tips_px @ matrix[:, :2].T + matrix[:, 2], doubt=doubt)
+
+
+def _hide_unseen_tips(sample: Sample) -> Sample:
+    """A tip behind a shutter or outside the frame cannot be found. It is put where no answer can lie."""
+    tips = sample.tips_px.copy()
+    for tip in tips:
+        if np.isfinite(tip[0]):
+            x, y = tip.round().astype(int)
+            if not sample.mask[max(y - 3, 0) : max(y + 4, 0), max(x - 3, 0) : max(x + 4, 0)].any():
+                tip[:] = -1e4
+    return replace(sample, tips_px=tips)
+
+
+def play(scene: DrawnScene, motion: Motion, frames: int, present: bool = True, late: bool = False) -> list[Sample]:
+    """The scene's own shaft is the deepest that the devices get."""
+    sampler, full = scene.sampler, scene.shaft
+    size = sampler.shape[0]
+    beat_way, breath_way, pan_way = (np.array([math.cos(a), math.sin(a)]) for a in sampler.rng.uniform(0, 6.3, 3))
+    beat, breath = (2 * math.pi / sampler.linear(period) for period in (HEARTBEAT_FRAMES, BREATH_FRAMES))
+    dye_from, dye_rate = sampler.linear((-0.2, 0.6)), sampler.linear((0.08, 0.3))
+    toward_tip = np.linspace(0.2, 1, len(full.points_px))[:, None] ** 2 * np.append(beat_way, 0)
+    lone = min(full.lengths_px) == 0 or full.lengths_px[0] <= full.lengths_px[1]
+    speeds = np.full(2, motion.advance[0]) if lone else np.array(motion.advance)
+    if scene.dye(1) is not None:  # the dye leaves from one place
+        speeds[:] = 0
+    samples, before = [], None
+    for frame in range(frames):
+        short = np.where(speeds > 0, speeds * (frames - 1 - frame), -speeds * frame)
+        if late:
+            short += max(full.lengths_px) * max(1 - frame / max(frames - 1, 1) * 1.3 + 0.3, 0) / 1.3
+        wire, catheter = np.maximum(np.subtract(full.lengths_px, short), 0) * present
+        sway = motion.heartbeat * math.sin(beat * frame)
+        shaft = Shaft(full.points_px + 2 / 3 * sway * toward_tip, (wire, catheter))
+        dye = scene.dye(min(max(dye_from + dye_rate * frame, 0), 1))
+        if dye is not None:
+            dye = cv2.warpAffine(dye, np.column_stack([np.eye(2), 2 / 3 * sway * beat_way]), (size, size))
+        sample, before = scene.expose(shaft, before, dye), shaft
+        shift = sway / 3 * beat_way + motion.breathing * math.sin(breath * frame) * breath_way
+        shift += motion.pan * frame * pan_way
+        scale = (1 + motion.zoom) ** frame
+        if shift.any() or scale != 1:
+            sample = _moved(sample, np.column_stack([scale * np.eye(2), shift + (1 - scale) * size / 2]))
+        samples.append(_hide_unseen_tips(sample))
+    return samples
+
+
+def _entry(scene: DrawnScene) -> tuple[str, tuple[float, float]]:
+    """The side and the pixel at which the shaft comes into view."""
+    size, points = scene.sampler.shape[0], scene.shaft.points_px[:, :2]
+    x, y = points[((points >= 0) & (points < size)).all(axis=1).argmax()].tolist()
+    return min((x, "left"), (y, "top"), (size - x, "right"), (size - y, "bottom"))[1], (x, y)
+
+
+def drawn_clip(seed: int, backgrounds: Sequence[Background] = (), frames: int | None = None) -> Clip:
+    """A still or a short clip, with a random choice of the hints that a user might give."""
+    rng = np.random.default_rng(seed)
+    scene = DrawnScene(rng, int(rng.choice(SIZES_PX, p=SIZE_SHARES)), backgrounds=backgrounds)
+    sampler = scene.sampler
+    present = not sampler.of(EMPTY_SHARE)
+    frames = frames or (1 if sampler.of(0.55 if present else 0.8) else int(rng.integers(3, 8)))
+    samples = play(scene, Motion.draw(sampler, scene.real), frames, present, frames > 1 and sampler.of(LATE_SHARE))
+    side, pixel = _entry(scene)
+    catheter_mm = sampler.log((1.6, 2.1), (1.0, 2.6))
+    return Clip(
+        samples,
+        entry=side if sampler.of(0.55) else pixel if sampler.of(0.3) else None,
+        mm_per_px=catheter_mm / (2 * scene.renderer.finishes[1].radius) if sampler.of(0.7, 0.25) else None,
+        expect="both" if min(scene.shaft.lengths_px) > 0 and sampler.of(0.15) else None,
+    )

@@ -1,0 +1,110 @@
+"""The default method: follow the tips in windows, and search more widely whenever that is in doubt."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from cathgym.trackers.hints import Hints
+from cathgym.trackers.segmentation.maps import Segmented, holds_whole_device, segment_region
+from cathgym.trackers.segmentation.preprocess import Preparation, PreparedFrame
+from cathgym.trackers.segmentation.segmenters import CompactSegmenter
+from cathgym.trackers.temporal.background import StillBackground
+from cathgym.trackers.temporal.search import Search, least_confidence
+from cathgym.trackers.temporal.track import SURE, Track
+from cathgym.trackers.temporal.windows import Windows
+from cathgym.trackers.tips.judge import Judge
+from cathgym.trackers.types import CATHETER, Detection, TrackResult
+
+BEYOND_DOUBT = 0.95  # a first reading this sure needs no thorough search
+STILL_SURE = 0.7  # nor does one this sure that carries on a track
+RETRY_EVERY = 15  # frames between thorough searches while nothing is found
+DOUBTFUL_EVERY = 4  # frames between whole looks for a track that is in doubt
+INTRODUCER_PX = 16  # from the shaft's start: where a catheter's tip would first show
+
+
+class Follower:
+    has_memory = True
+
+    def __init__(self, segmenter: CompactSegmenter, judge: Judge, min_confidence: float, look_every: int) -> None:
+        self._segmenter, self._judge = segmenter, judge
+        self._min_confidence, self._look_every = min_confidence, look_every
+
+    def reset(self, hints: Hints) -> None:
+        self._track, self._background = Track(hints.tip), StillBackground()
+        self._locked: Preparation | None = None  # as the last search that found a device had it
+        self._first_tip = hints.tip
+        self._since_search = self._since_whole = self._lost = 0
+        self.path_px: np.ndarray | None = None
+
+    def preparation(self, working_zoom: float) -> Preparation:
+        self._working_zoom = working_zoom
+        return self._locked or Preparation(working_zoom)
+
+    def infer(self, prepared: PreparedFrame, hints: Hints) -> Detection | Segmented:
+        track = self._track
+        whole = self._whole_look_is_due(prepared)
+        if track.is_live and not whole and (followed := self._follow(prepared, hints)):
+            return followed
+        if not whole and self._lost < DOUBTFUL_EVERY and (region := track.region(prepared)):
+            segmented = segment_region(self._segmenter, prepared, region)
+            if holds_whole_device(segmented):
+                return segmented
+        return segment_region(self._segmenter, prepared, None)
+
+    def conclude(self, prepared: PreparedFrame, evidence: Detection | Segmented, hints: Hints) -> TrackResult:
+        detection, preparation = evidence, prepared.preparation
+        if isinstance(detection, Segmented):
+            detection, preparation = self._search(detection, replace(hints, tip=self._first_tip))
+            self.path_px = detection.path
+        found = self._track.admit(detection, self._min_confidence, prepared.preparation.zoom)
+        if found.any():
+            self._locked = preparation
+            if preparation != prepared.preparation:
+                self._background, prepared = StillBackground(), prepared.prepared_as(preparation)
+        self._background.learn(prepared)
+        self._lost = 0 if found.any() else self._lost + 1
+        self._first_tip, self._since_search, self._since_whole = None, self._since_search + 1, self._since_whole + 1
+        return detection.result(found)
+
+    def _whole_look_is_due(self, prepared: PreparedFrame) -> bool:
+        """Now and then; and soon for a lock that is weak, or that has never moved while something else does."""
+        track, since = self._track, self._since_whole
+        if since >= self._look_every:
+            return True
+        if not track.is_live or track.has_moved or since % DOUBTFUL_EVERY:
+            return False
+        return track.trust < SURE or self._background.stirs(prepared)
+
+    def _follow(self, prepared: PreparedFrame, hints: Hints) -> Detection | None:
+        track, windows = self._track, Windows(self._segmenter, self._judge, prepared, hints, self._track)
+        if track.trust < SURE and self._since_search >= DOUBTFUL_EVERY:
+            return None
+        missed = track.missed[CATHETER]
+        if missed and self._segmenter.classes == 3 and hints.lone_device is None and track.path is not None:
+            # Only a search can find the catheter again. Ask ever more rarely, unless one seems to come into view.
+            if self._since_search >= missed / 2 + 0.5:
+                return None
+            introducer = track.path[min(INTRODUCER_PX, len(track.path) - 1)]
+            if self._since_search % 2 == 0 and windows.shows_junction(introducer):
+                return None
+        return windows.follow()
+
+    def _search(self, segmented: Segmented, hints: Hints) -> tuple[Detection, Preparation]:
+        prepared = segmented.prepared
+        self._since_search = 0
+        if segmented.region is None:
+            self._since_whole = 0
+        search = Search(self._segmenter, self._judge, hints, self._track.prior(self._background.appeared(prepared)))
+        reading = search.quick(segmented)
+        retry = self._lost % RETRY_EVERY == 0
+        if self._locked:
+            freshly_lost = self._lost < DOUBTFUL_EVERY and reading[0].path is not None
+            if reading[0].confidence.max() < STILL_SURE and (retry or freshly_lost):
+                return search.thorough(segmented, self._working_zoom)
+        elif retry:
+            if least_confidence(reading[0]) < BEYOND_DOUBT:
+                reading = search.thorough(segmented, self._working_zoom)
+            return search.in_other_polarities(prepared, reading)
+        elif reading[0].confidence.max() >= self._min_confidence:  # a first lock is never taken lightly
+            return search.thorough(segmented, self._working_zoom)
+        return reading

@@ -1,0 +1,116 @@
+"""The fitted judgement: from the named features of some options to the probability that each is right.
+
+Every decision about a tip is one of these questions:
+
+- `tip`: which candidate, if any, ends at the foremost tip?
+- `shaft`: is this candidate's path a device, wherever it ends?
+- `window`: is this end, seen in a window, the tip that was followed?
+- `junction`: at which place on a path, if any, does the catheter end and the wire go on?
+- `kind`: is this lone device a catheter?
+"""
+
+import json
+from collections.abc import Sequence
+from functools import cache
+from pathlib import Path
+from typing import Any, Protocol
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict
+
+from cathgym.errors import UserError
+from cathgym.storage.settings import read_text, validated
+from cathgym.trackers.segmentation.manifest import BUNDLED
+
+JUDGE = "judge.json"
+FORMAT_VERSION = 1
+RIGHT_WITHIN_PX = 7.0  # a tip is right if it lies within this of the true one, plus the device's width
+
+
+class Option(Protocol):
+    @property
+    def features(self) -> Any:
+        """A NamedTuple of numbers."""
+
+    @property
+    def path_px(self) -> np.ndarray:
+        """In the frame, ending at the place in question."""
+
+    @property
+    def width_px(self) -> float: ...
+
+
+class Weights(BaseModel):
+    """Log odds are a weighted sum of the features, plus that of a few tanh units.
+
+    A feature's row holds its own weight and then its weight in each unit. `bias` is a feature that is always 1.
+    """
+
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+    features: dict[str, list[float]]
+    units: list[float] = []
+
+
+class JudgeFile(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True)
+    format_version: int = FORMAT_VERSION
+    questions: dict[str, Weights]
+    fitting: dict[str, str | int | float] = {}
+
+
+class Judge:
+    def __init__(self, questions: dict[str, Weights]) -> None:
+        self._questions = questions
+        self._arrays: dict[str, tuple[np.ndarray, np.ndarray, np.ndarray]] = {}
+
+    def one_of(self, question: str, options: Sequence[Option]) -> np.ndarray:
+        """Each option's probability, where at most one is right. What is left of 1 is that none is."""
+        odds = np.exp(np.minimum(self.log_odds(question, options), 50))
+        return odds / (1 + odds.sum())
+
+    def each(self, question: str, options: Sequence[Option]) -> np.ndarray:
+        """Each option's probability, on its own."""
+        return 1 / (1 + np.exp(-np.maximum(self.log_odds(question, options), -50)))
+
+    def log_odds(self, question: str, options: Sequence[Option]) -> np.ndarray:
+        if question not in self._arrays:
+            weights = self._questions[question]
+            unused = [0.0] * (1 + len(weights.units))
+            rows = np.array([weights.features.get(name, unused) for name in ("bias", *options[0].features._fields)])
+            self._arrays[question] = rows[0], rows[1:], np.array(weights.units)
+        bias, rows, units = self._arrays[question]
+        sums = np.array([option.features for option in options], float) @ rows + bias
+        return sums[:, 0] + np.tanh(sums[:, 1:]) @ units
+
+
+def best_of(probabilities: np.ndarray, options: Sequence[Option]) -> tuple[int, float]:
+    """The likeliest option and its probability. Options that name the same place add up."""
+    if len(options) == 1:
+        return 0, float(probabilities[0])
+    places = np.array([option.path_px[-1] for option in options])
+    agree = np.linalg.norm(places[:, None] - places, axis=2) <= RIGHT_WITHIN_PX
+    pooled = agree @ probabilities
+    best = int(np.argmax(probabilities * agree[pooled.argmax()]))
+    return best, float(pooled[best])
+
+
+def _read(path: Path) -> Judge:
+    try:
+        fields = json.loads(read_text(path))
+        version = fields["format_version"]
+        newer = version > FORMAT_VERSION
+    except (json.JSONDecodeError, KeyError, TypeError) as error:
+        raise UserError(f"{path} is damaged: {error!r}") from None
+    if newer:
+        raise UserError(f"{path} has format version {version}, from a newer CathTrack: upgrade to open it")
+    return Judge(validated(JudgeFile, fields, path).questions)
+
+
+@cache
+def _bundled() -> Judge:
+    return _read(BUNDLED / JUDGE)
+
+
+def load_judge(folder: Path) -> Judge:
+    """The one fitted to the segmenter in `folder`, or else the bundled one."""
+    return _read(folder / JUDGE) if folder != BUNDLED and (folder / JUDGE).is_file() else _bundled()
