@@ -146,6 +146,8 @@ def load_policy(name: Any, env_id: str = PHANTOM, *, vecnormalize: Any = None) -
     label = name_of(name)
     is_named = isinstance(name, str | Path) and not is_code(name)
     found = name if is_named else load_code(name, "policy", EXPECTED)
+    if getattr(found, "__name__", "") == "predict" and is_sb3_object(getattr(found, "__self__", None)):
+        found = found.__self__  # type: ignore[union-attr]
     if (is_named and is_zip(name)) or is_sb3_object(found):
         from cathgym.agents import sb3_policy
 

@@ -157,6 +157,11 @@ def _stack_depth(space: spaces.Space, size: int) -> int:
 def from_model(model: BaseAlgorithm | BasePolicy, vecnormalize: Any) -> Sb3Policy:
     """A model that still has its environment brings its own statistics."""
     if isinstance(model, BasePolicy):
+        if vecnormalize is None:
+            raise UserError(
+                "a bare network does not say whether it was trained under VecNormalize: "
+                f"give the model itself, or vecnormalize= with the statistics or {NO_STATISTICS!r}"
+            )
         return _fit_together(model, vecnormalize, None, [])
     given = model.get_vec_normalize_env() if vecnormalize is None else vecnormalize
     return _fit_together(model.policy, given, model._last_obs, [])
@@ -208,7 +213,8 @@ def _fit_together(network: BasePolicy, vecnormalize: Any, last_observations: Any
         return Sb3Policy(network, None)
     statistics = None if vecnormalize is None else Statistics.of(_open_statistics(vecnormalize))
     policy = Sb3Policy(network, statistics)
-    remedy = f"give its statistics with --vecnormalize {nearby[0] if len(nearby) == 1 else 'FILE'}"
+    file = nearby[0] if len(nearby) == 1 else "FILE"
+    remedy = f"give its statistics with --vecnormalize {file}, or vecnormalize= in Python"
     if last_observations is None:
         if nearby and vecnormalize is None:
             raise UserError(f"VecNormalize statistics lie beside it: {remedy}, or say --vecnormalize {NO_STATISTICS}")

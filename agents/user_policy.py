@@ -43,7 +43,7 @@ class UserPolicy:
         if returned is None:
             raise self._fault("returned None")
         try:
-            action = np.asarray(returned, float)
+            action = np.asarray(returned.detach().cpu() if hasattr(returned, "detach") else returned, float)
         except (ValueError, TypeError, RuntimeError):
             raise self._fault(f"returned a value of type {type(returned).__name__} that is not an array") from None
         if self._shape not in (None, action.shape):

@@ -15,7 +15,7 @@ from typing import Any
 
 import cloudpickle
 
-from cathgym.errors import UserError
+from cathgym.errors import UserError, did_you_mean
 
 CODE = re.compile(r"(?P<place>.+\.py|[^\W\d][\w.]*):(?P<name>[^\W\d][\w.]*)")
 CODE_FORM = "FILE.py:NAME or module:NAME"
@@ -39,7 +39,7 @@ def describe_failure(error: BaseException) -> str:
         if "site-packages" not in frame.filename and not frame.filename.startswith(("<", ours, sys.base_prefix))
     ]
     where = f" ({Path(frames[-1].filename).name}, line {frames[-1].lineno})" if frames else ""
-    return f"{type(error).__name__}: {error}{where}"
+    return f"{type(error).__name__}: {' '.join(str(error).split()).rstrip('.')}{where}"
 
 
 def load_code(value: Any, role: str, expected: str) -> Any:
@@ -50,10 +50,16 @@ def load_code(value: Any, role: str, expected: str) -> Any:
     try:
         found = value
         if isinstance(value, str) and (code := CODE.fullmatch(value)):
-            found = reduce(getattr, code["name"].split("."), _module(code["place"]))
+            found = reduce(_member, code["name"].split("."), _module(code["place"]))
         return found() if isinstance(found, type) else found
     except (Exception, SystemExit) as error:
         raise UserError(f"{role} {name_of(value)} failed to load: {describe_failure(error)}. {expected}") from error
+
+
+def _member(owner: Any, name: str) -> Any:
+    if not hasattr(owner, name):
+        raise NameError(f"it has no {name!r}{did_you_mean(name, dir(owner))}")
+    return getattr(owner, name)
 
 
 def _module(place: str) -> ModuleType:

@@ -35,6 +35,9 @@ class Cohort:
             name: scenario if scenario.name == name else replace(scenario, name=name)
             for name, scenario in zip(names, scenarios, strict=True)
         }
+        self._named_as = {
+            str(member): name for member, name in zip(fixed, names, strict=True) if isinstance(member, str | Path)
+        }
         if self._new_arches:
             self.members[NEW_ARCH] = draw_arch(np.random.default_rng(0), anatomies)
 
@@ -51,6 +54,9 @@ class Cohort:
         return names[np.random.default_rng(seed).spawn(1)[0].integers(len(names))]
 
     def scenario(self, name: str, rng: np.random.Generator) -> Scenario:
+        """By its own name, or as it was named in the list."""
+        if isinstance(name, str | Path) and name not in self.members:
+            name = self._named_as.get(str(name), name)
         if not isinstance(name, str) or name not in self.members:
             raise UserError(f"scenario {name!r} is not one of the cohort's: {'; '.join(self.members)}")
         return draw_arch(rng, self._anatomies) if self._new_arches and name == NEW_ARCH else self.members[name]

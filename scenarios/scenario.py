@@ -87,8 +87,9 @@ class Scenario:
         span = self.tree.spans[target.branch]
         along = self.tree.along_mm[span]
         if not target.from_mm <= target.to_mm <= along[-1] + 0.5:
+            where = f"from {target.from_mm:g} to" if target.from_mm != target.to_mm else "at"
             raise UserError(
-                f"the target from {target.from_mm:g} to {target.to_mm:g} mm does not lie along "
+                f"the target {where} {target.to_mm:g} mm does not lie along "
                 f"{target.branch!r}, which is {along[-1]:.1f} mm long"
             )
         first, last = (int(np.abs(along - at).argmin()) for at in (target.from_mm, target.to_mm))

@@ -1,10 +1,11 @@
 """Our tracker or the user's, from what they named."""
 
+import inspect
 from typing import Any
 
 import numpy as np
 
-from cathgym.errors import UserError
+from cathgym.errors import UserError, did_you_mean
 from cathgym.trackers.tracker import Tracker
 from cathgym.trackers.types import TipTracker, TrackResult
 from cathgym.user_code import CODE_FORM, describe_failure, is_code, load_code, name_of
@@ -71,6 +72,9 @@ class UserTracker:
 def load_tracker(tracker: str | TipTracker | type | None = None, **settings: Any) -> Tracker | UserTracker:
     """`bundled` or None for a `Tracker` with these settings; or the user's, as CODE, a class or an object."""
     settings = {name: value for name, value in settings.items() if value is not None}
+    known = inspect.signature(Tracker).parameters
+    if unknown := sorted(set(settings) - set(known)):
+        raise UserError(f"{unknown[0]!r} is not a setting of the tracker{did_you_mean(unknown[0], known)}")
     if tracker is None or (isinstance(tracker, str) and tracker == "bundled"):
         return Tracker(**settings)
     name = name_of(tracker)

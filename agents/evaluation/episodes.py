@@ -1,6 +1,7 @@
 """Playing seeded episodes, and the record of each."""
 
 import csv
+import inspect
 import random
 import sys
 from collections.abc import Callable, Iterable, Iterator
@@ -15,8 +16,9 @@ import numpy as np
 from cathgym.agents.parallel import Unfinished
 from cathgym.agents.policies import Policy, load_policy
 from cathgym.envs.observation import CONTROL_HZ
+from cathgym.envs.simulated import SimulatedEnv
 from cathgym.envs.task import SEEN_ARRIVAL_MM
-from cathgym.errors import UserError
+from cathgym.errors import UserError, did_you_mean
 from cathgym.storage.csv import as_text
 from cathgym.storage.output import replacing
 
@@ -70,6 +72,10 @@ def write_rows(path: Path, rows: Iterable[dict[str, Any]]) -> None:
 def make_env(env_id: str, settings: dict[str, Any]) -> gym.Env:
     if not isinstance(env_id, str) or env_id.removeprefix("cathgym:") not in SIMULATED:
         raise UserError(f"env {env_id!r} is not one of {', '.join(SIMULATED)}")
+    known = {*inspect.signature(SimulatedEnv).parameters, *TRACKING, "max_episode_steps"}
+    if unknown := sorted(set(settings) - known):
+        hint = did_you_mean(unknown[0], [*known, "episodes", "seed", "workers"])
+        raise UserError(f"{unknown[0]!r} is not a setting of the environment{hint}")
     try:
         return gym.make(env_id, disable_env_checker=True, **settings)
     except TypeError as error:

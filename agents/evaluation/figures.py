@@ -45,7 +45,7 @@ def draw_trajectories(env: gym.Env, trajectories: Sequence[Trajectory], title: s
         _draw_panel(figure.add_subplot(rows, columns, number), env.get_wrapper_attr("scenario"), group)
     axes = figure.axes[0]
     axes.plot([], [], color=SUCCESS, label="success")
-    axes.plot([], [], "x-", color=FAILURE, label="failure, and where it ended")
+    axes.plot([], [], "x-", color=FAILURE, label="failure, dotted to its target")
     axes.plot([], [], "o", color=TARGET, fillstyle="none", label="target")
     figure.suptitle(title, parse_math=False)
     figure.legend(loc="outside lower center", ncols=3, frameon=False)
@@ -67,6 +67,7 @@ def _draw_panel(axes: Axes, scenario: Scenario, trajectories: list[Trajectory]) 
             axes.plot(*trajectory.tips_mm.T, color=SUCCESS, linewidth=1, alpha=opacity)
         else:
             axes.plot(*trajectory.tips_mm.T, color=FAILURE, linewidth=1, alpha=max(opacity, 0.5), zorder=3)
+            axes.plot(*np.transpose([trajectory.tips_mm[-1], trajectory.target_mm]), ":", color=FAILURE, linewidth=0.6)
             axes.plot(*trajectory.tips_mm[-1], "x", color=FAILURE, zorder=4)
         axes.plot(*trajectory.target_mm, "o", color=TARGET, fillstyle="none", markeredgewidth=0.7, zorder=5)
     left, top, right, bottom = scenario.box_mm

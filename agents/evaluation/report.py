@@ -31,6 +31,8 @@ def _cell(measure: str, estimate: dict[str, Any]) -> str:
         None if estimate[key] is None else f"{factor * estimate[key]:.{decimals}f}"
         for key in ("mean", "ci_low", "ci_high")
     )
+    if not estimate["n"]:
+        return "none arrived"
     count = f"n={estimate['n']}" if measure == "time_s" else ""
     return " ".join(part for part in (mean, low and f"({low} to {high})", count) if part)
 
@@ -47,8 +49,9 @@ def _setting(summary: dict[str, Any]) -> str:
     last_seed = summary["seed"] + summary["episodes"] - 1
     tracking = "".join(f", {name} {summary[name]}" for name in ("tracker", "segmenter") if summary[name])
     others = "".join(f", {name} {value}" for name, value in summary["settings"].items())
+    statistics = f" with statistics {summary['vecnormalize']}" if "vecnormalize" in summary else ""
     return (
-        f"Policy {summary['policy']} in {summary['env']}, scenario {summary['scenario']}, in simulation: "
+        f"Policy {summary['policy']}{statistics} in {summary['env']}, scenario {summary['scenario']}, in simulation: "
         f"observation {summary['observation']}{tracking}, engine {summary['engine']}, imaging {summary['imaging']}"
         f"{others}; seeds {summary['seed']} to {last_seed}."
     )

@@ -24,6 +24,7 @@ from cathgym.agents.evaluation.episodes import (
 )
 from cathgym.agents.evaluation.labels import label_of, setting_used
 from cathgym.agents.evaluation.statistics import estimates, grouped, summarise
+from cathgym.agents.fingerprint import policy_digest, settings_digests
 from cathgym.agents.parallel import Unfinished, run_tasks
 from cathgym.agents.policies import Policy, load_policy, portable
 from cathgym.agents.run_scenario import env_and_settings
@@ -74,10 +75,12 @@ def evaluate(
     loaded = load_policy(policy, env_id, vecnormalize=vecnormalize)
     with closing(evaluation_env(loaded, env_id, settings)) as example:
         named = {"policy": label_of(policy), "seed": seed, "episodes": episodes}
+        named |= {} if vecnormalize is None else {"vecnormalize": label_of(vecnormalize)}
         named |= setting_used(example, env_id, loaded.env_settings | settings)
         draws_arches = NEW_ARCH in example.get_wrapper_attr("cohort").members
+    contents = {"policy": policy_digest(policy, env_id, vecnormalize)} | settings_digests(settings) if out else {}
     if out:
-        folder.replaceable_files(out, named)  # refuse before any work
+        folder.replaceable_files(out, named, contents)  # refuse before any work
         out.mkdir(parents=True, exist_ok=True)
 
     source, statistics = portable(policy, loaded, vecnormalize)
@@ -91,7 +94,7 @@ def evaluate(
                 progress(len(played), episodes)
     except (UserError, KeyboardInterrupt) as error:
         finished = [played[number][0] for number in sorted(played)]
-        kept = _keep_finished(finished, env_id, out)
+        kept = _keep_finished(finished, out, named, contents)
         if isinstance(error, KeyboardInterrupt):
             raise
         raise Unfinished(f"{error}{kept}", finished) from error
@@ -100,21 +103,21 @@ def evaluate(
     summary = summarise(finished) | named | _breakdown(finished, draws_arches)
     if out:
         paths = [played[number] for number in seeds[:PLOTTED]]
-        with folder.filling(out, named) as draft:
+        with folder.filling(out, named, contents) as draft:
             write_rows(draft / EPISODES, (episode.row(env_id) for episode in finished))
             _illustrate(summary, loaded, settings, paths, [e for e in finished if not e.success][:videos], draft)
     return Evaluation(summary, finished)
 
 
-def _keep_finished(finished: list[Episode], env_id: str, out: Path | None) -> str:
+def _keep_finished(finished: list[Episode], out: Path | None, named: dict[str, Any], contents: dict[str, str]) -> str:
     """Saves the rows of an evaluation that stopped early, and returns what to tell the user of them."""
     if not finished:
         return ""
     told = f". {len(finished)} episode(s) finished, with {sum(episode.success for episode in finished)} success(es)"
     if not out:
         return f"{told}; --out keeps their rows"
-    with folder.filling(out, None) as draft:
-        write_rows(draft / EPISODES, (episode.row(env_id) for episode in finished))
+    with folder.filling(out, named, contents, whole=False) as draft:
+        write_rows(draft / EPISODES, (episode.row(named["env"]) for episode in finished))
     return f"{told}: see {out / EPISODES}"
 
 

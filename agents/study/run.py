@@ -259,5 +259,6 @@ def _rows(results: Results, env_id: str) -> Iterator[dict[str, Any]]:
             for episode in played:
                 fields = asdict(episode)
                 fields |= {"return": fields.pop("episode_return"), "steps": episode.steps, "tracker": tracker}
+                fields["target"] = episode.branch  # as `evaluate` calls it
                 row = {"policy": policy, "sweep": sweep, "level": level, "run": member} | fields | {"env": env_id}
                 yield {name: round(cell, 4) if isinstance(cell, float) else cell for name, cell in row.items()}

@@ -222,6 +222,7 @@ def fit(
     episodes: c.Episodes = 60,
     seed: c.Seed = 2_000_000,
     imaging: Annotated[list[str] | None, Option(help="fluoro or camera; repeat for both.")] = None,
+    engine: Annotated[str, Option(help="pymunk or rod.")] = "rod",
     scenario: c.Scenario = None,
     vecnormalize: c.VecNormalize = None,
     tracker: c.Tracker = None,
@@ -246,7 +247,7 @@ def fit(
             raise UserError("--tips is already tracked: give --tracker or --segmenter to 'cathgym track'")
         tracks, where = labelled_tracks(tips, labels, mm_per_px), f"of {tips}"
     else:
-        settings = c.env_settings(extra, scenario=scenario, tracker=tracker, segmenter=segmenter, engine="rod")
+        settings = c.env_settings(extra, scenario=scenario, tracker=tracker, segmenter=segmenter, engine=engine)
         seeds, imagings = range(seed, seed + episodes), imaging or ["fluoro"]
         tracks, where = simulated_tracks(policy, env, settings, imagings, seeds, vecnormalize, workers, scheduler)
     write_whole(out, noise_toml(fit_noise(tracks)))

@@ -96,6 +96,8 @@ def track(
                         movie.add(image, frame.time_s)
                     if live_view:
                         live_view.show(image)
+        except UserError as error:
+            raise UserError(f"{error}. The {count} frames before it are in {file.name}") from error
         except KeyboardInterrupt:
             if not footage.live:  # for a camera, Ctrl-C is the normal end
                 c.say(f"stopped: {count} frames are in {file.name}")

@@ -21,6 +21,7 @@ HELD_OUT_EVERY = 10
 # How likely a line in the picture is to be a real device that nobody labelled.
 USUAL_DOUBT, CATHETER_ZONE_DOUBT, ARTERY_ZONE_DOUBT = 0.3, 1.0, 0.05
 CATHETER_ZONE = (0.45, 0.27)  # an angiogram's catheter lies within these shares of its top or its left
+ARTERY_PX, ARTERY_CONTRAST = (10, 31), 0.14  # the sides of squares that a main artery holds, and does not
 SHUTTER_LEVEL = 0.12  # of the white level
 
 
@@ -54,7 +55,18 @@ class Background:
         else:
             density = -sampler.log((0.8, 1.1), (0.45, 1.2)) * np.log(level + BLACK_LEVEL)
             shut = (cv2.blur(level, (9, 9)) < SHUTTER_LEVEL).astype(np.float32)
+        if self.angiogram:
+            doubt[_wide_arteries(level, zoom)] = ARTERY_ZONE_DOUBT
         return density - np.percentile(density[::8, ::8], 10), shut, doubt
+
+
+def _wide_arteries(level: np.ndarray, zoom: float) -> np.ndarray:
+    """Dark bands that are too wide for a catheter."""
+    log = cv2.blur(np.log(level + np.float32(BLACK_LEVEL)), (3, 3))
+    narrow, wide = (
+        cv2.morphologyEx(log, cv2.MORPH_CLOSE, np.ones((round(side * zoom) | 1,) * 2, np.uint8)) for side in ARTERY_PX
+    )
+    return cv2.dilate((wide - narrow > ARTERY_CONTRAST).view(np.uint8), np.ones((7, 7), np.uint8)) > 0
 
 
 @lru_cache(maxsize=1024)

@@ -67,6 +67,17 @@ def test_only_an_untouched_repeat_is_replaced(cli, tmp_path):
     assert [(tmp_path / "out" / name).read_text() for name in ("notes.txt", "table.tex")] == ["mine", "edited"]
 
 
+def test_a_changed_policy_replaces_only_an_evaluation_that_it_stopped(cli, tmp_path):
+    command = ("evaluate", "mine.py:act", *STATE, "--episodes", 2, "--videos", 0, "--workers", 1, "--out", "out")
+    (tmp_path / "mine.py").write_text("steps = iter(range(250))\ndef act(_): return [0 * next(steps)] * 4")
+    assert "1 episode(s) finished" in cli(*command, fails=True)
+    assert "another evaluation" in cli("evaluate", "push", *command[2:], fails=True)
+    (tmp_path / "mine.py").write_text("def act(_): return [0] * 4")
+    assert cli(*command) == cli(*command)
+    (tmp_path / "mine.py").write_text("def act(_): return [1] * 4")
+    assert "the policy has changed" in cli(*command, fails=True)
+
+
 def test_drawn_arches_are_grouped_by_type_and_named_ones_are_not():
     options = {"episodes": 8, "observation": "true", "workers": 1}
     drawn = evaluate("push", "CathTrack-Arch-v0", **options).summary

@@ -107,6 +107,13 @@ def test_a_model_gives_the_returns_of_a_plain_sb3_loop(name, cli, tmp_path):
     assert [episode.episode_return for episode in played] == expected
 
 
+def test_a_models_predict_keeps_its_statistics_and_a_bare_network_must_name_them():
+    model = MODELS["ppo-tanh-normalise-stack"]()
+    assert load_policy(model.predict).policy.statistics is not None
+    with pytest.raises(ValueError, match="bare network"):
+        load_policy(model.policy)
+
+
 def test_rescaled_actions_are_scaled_back():
     model = saved(PPO("MlpPolicy", vec_env(lambda env: RescaleAction(env, np.float32(0), np.float32(2))), **ON_POLICY))
     observation = np.linspace(-1, 1, 44, dtype=np.float32)

@@ -38,7 +38,7 @@ def assert_theirs(role, frame, tip):
     theirs = {}
     exec(TRACKER + SEGMENTER, theirs)
     if role == "tracker":
-        assert tip == pytest.approx(theirs["DarkLine"]().update(frame)[0, 0])
+        assert tip == pytest.approx(theirs["DarkLine"]().update(frame)[0][0])
     else:
         assert np.linalg.norm(np.argwhere(theirs["dark_lines"](frame))[:, ::-1] - tip, axis=1).min() < 2
 

@@ -10,7 +10,7 @@ from cathgym.imaging.backdrops import clinical
 from cathgym.imaging.backgrounds import Background
 from cathgym.imaging.renderer import Renderer
 from cathgym.imaging.sampler import Sampler, blur
-from cathgym.imaging.shaft import Shaft
+from cathgym.imaging.shaft import Finish, Shaft
 from cathgym.imaging.strokes import Lumen
 from cathgym.imaging.synthetic.courses import draw_shaft, draw_vessels
 from cathgym.imaging.synthetic.dye import injection
@@ -19,7 +19,16 @@ from cathgym.trackers.types import Sample
 
 BENCH_SHARE = 0.22  # of scenes that look as the simulator's do
 REAL_SHARE = 0.55  # of the others that get a real background, where there are any
+DIAGNOSTIC_SHARE = 0.65  # of the lone catheters on those
 SURE_WITHIN_PX = 15  # of a drawn device, the labels are beyond doubt
+
+
+def _plain(sampler: Sampler, catheter: Finish) -> Finish:
+    """A diagnostic catheter: one even tube with no marker, cut off square or a little tapered."""
+    density = max(min(catheter.density, 0.6), sampler.log((0.14, 0.35)))
+    taper, taper_length = sampler.linear((0.75, 1.0)), catheter.radius * sampler.linear((1, 5))
+    roundness = sampler.linear((0.4, 1.0))
+    return Finish(catheter.radius, density, roundness, catheter.hollow, taper=taper, taper_length=taper_length)
 
 
 class DrawnScene:
@@ -41,6 +50,9 @@ class DrawnScene:
         radius = sampler.log((2.0, 2.7), (1.0, 7.5) if sampler.of(0.4) else (1.4, 4.5) if real else (1.1, 3.5))
         wire_radius = max(radius * sampler.log((0.42, 0.52), (0.16, 0.55)), 0.3)
         lone_catheter = sampler.of(0.2, 0.48 if real else 0.15)
+        diagnostic = real and lone_catheter and sampler.of(DIAGNOSTIC_SHARE)
+        if diagnostic:
+            radius = sampler.log((2.4, 4.6))
         lone_wire = not lone_catheter and sampler.of(0.1, 0.4)
         self.shaft = draw_shaft(sampler, radius, lone_wire, lone_catheter)
         lumen = Lumen(sampler.shape, [] if real else draw_vessels(sampler, self.shaft, radius))
@@ -49,6 +61,9 @@ class DrawnScene:
         wire, catheter = self.renderer.finishes
         if lone_wire and sampler.of(0, 0.25):
             self.renderer.finishes = replace(wire, visible_length=sampler.log((45, 220))), catheter
+        if diagnostic:
+            catheter = _plain(sampler, catheter)
+            self.renderer.finishes = wire, catheter
         self._injection = None
         if lone_catheter and self.kind == "fluoro" and sampler.of(0, 0.6 if real else 0.25):
             behind, tip = self.shaft.points_px[[-4, -1], :2]
