@@ -43,6 +43,7 @@ class Prior:
 
     tips: np.ndarray = field(default_factory=lambda: np.full((2, 2), np.nan))  # where each device was last found
     path: np.ndarray | None = None  # the shaft as last traced
+    width_px: float = 0.0  # of that shaft, near its end
     trust: float = 0.0  # in that track, from 0 to 1; it fades while the track is lost
     has_moved: bool = False  # the tracked tip has travelled, so it is no fixture
     appeared: Callable[[np.ndarray], np.ndarray] | None = None  # from 0 to 1 at points: not in the still background

@@ -38,6 +38,7 @@ class Detection:
     points: np.ndarray = field(default_factory=lambda: np.full((2, 3, 2), np.nan))
     confidence: np.ndarray = field(default_factory=lambda: np.zeros(2))
     path: np.ndarray | None = None  # the shaft from the entry, if all of it was traced
+    width_px: float = 0.0  # of that shaft, near its end
 
     def result(self, found: np.ndarray) -> TrackResult:
         """With the devices that count as `found`."""
@@ -85,3 +86,4 @@ class Clip:
     entry: str | tuple[float, float] | None = None
     mm_per_px: float | None = None
     expect: str | None = None
+    tip: tuple[float, ...] | None = None

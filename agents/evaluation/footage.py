@@ -8,13 +8,14 @@ import numpy as np
 from cathgym.agents.baselines import Scripted
 from cathgym.envs.simulated import SimulatedEnv
 from cathgym.imaging.backgrounds import Background
-from cathgym.imaging.synthetic.clips import drawn_clip
+from cathgym.imaging.synthetic.clips import drawn_clip, empty_clip
+from cathgym.imaging.synthetic.real_catheters import real_clip
 from cathgym.trackers.learning.metrics import Truth
 from cathgym.trackers.segmentation.preprocess import check_frame, to_grey
 from cathgym.trackers.types import Clip, Sample
 
 EMPTY_SHARE = 0.2
-SIMULATED_EVERY = 7
+SIMULATED_EVERY, REAL_EVERY = 7, 8  # of eight clips, one has a real catheter and one is a real picture with none
 
 
 def _truth(env: SimulatedEnv, info: dict[str, Any], continues: bool) -> Truth:
@@ -52,6 +53,7 @@ def simulated_clip(seed: int) -> Clip:
     )
     env.reset(seed=seed)
     hinted = rng.random() < (0.75 if present else 0.3)
+    expect = "both" if rng.random() < 0.7 else None
     skipped, frames = rng.integers(60) * (rng.random() < 0.7), rng.integers(2, 12) if present else 1
     samples, drift = [], rng.uniform([0, 0, -0.3, 0], [0.7, 0, 0.7, 0])
     for step in range(skipped + frames):
@@ -59,10 +61,14 @@ def simulated_clip(seed: int) -> Clip:
         if step >= skipped:
             sample = _truth(env, info, False).sample
             samples.append(sample if present else Sample(sample.image, 0 * sample.mask, np.nan * sample.tips_px))
-    return Clip(samples, tuple(env.viewport.entry_px), env.viewport.mm_per_px) if hinted else Clip(samples)
+    return Clip(samples, tuple(env.viewport.entry_px), env.viewport.mm_per_px, expect) if hinted else Clip(samples)
 
 
-def judging_clip(number: int, backgrounds: Sequence[Background] = ()) -> Clip:
+def judging_clip(number: int, backgrounds: Sequence[Background] = (), catheters: Sequence[Sample] = ()) -> Clip:
     """What the judge is fitted to. Evaluation uses seeds under 2**32."""
     seed = 2**40 + number
+    if catheters and number % REAL_EVERY == 1:
+        return real_clip(catheters, seed)
+    if number % REAL_EVERY == 5 and (radiographs := [each for each in backgrounds if each.bone_is_bright]):
+        return empty_clip(seed, radiographs)
     return simulated_clip(seed) if number % SIMULATED_EVERY == 0 else drawn_clip(seed, backgrounds)

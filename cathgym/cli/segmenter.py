@@ -13,6 +13,7 @@ from cathgym.errors import UserError
 
 app = c.group("Train, score and label for a segmenter.")
 Backgrounds = Annotated[Path | None, Option(help="A folder of real X-ray pictures to put behind drawn devices.")]
+Catheters = Annotated[Path | None, Option(help="A CSV file of real catheters' centrelines in those pictures.")]
 Device = Annotated[str, Option(help="auto, cpu or cuda.")]
 FINE_TUNING = {"steps": 2000, "learning_rate": 1e-3}
 
@@ -26,7 +27,7 @@ def adapt(
     expect: c.Expect = None,
     mm_per_px: c.MmPerPx = None,
     segmenter: Annotated[str, Option(help="The segmenter to start from.")] = "bundled",
-    minutes: Annotated[float, Option(min=0.01, max=1440, help="Of training. The rest takes about one more.")] = 3.0,
+    minutes: Annotated[float, Option(min=0.01, max=1440, help="Of training. The rest takes one or two more.")] = 2.5,
     seed: c.Seed = 0,
     device: Device = "auto",
 ) -> None:
@@ -70,6 +71,7 @@ def train(
     crop_px: Annotated[int, Option(max=2048)] = 128,
     base_channels: Annotated[int, Option(min=8, max=128, help="Of the paper's U-Nets.")] = 16,
     backgrounds: Backgrounds = None,
+    catheters: Catheters = None,
     seed: c.Seed = 0,
     device: Device = "auto",
 ) -> None:
@@ -81,11 +83,11 @@ def train(
     from cathgym.trackers.segmentation.manifest import SegmenterManifest, segmenter_folder
 
     if data in SYNTHETIC:
-        source, labelled = synthetic_data(data, backgrounds), 3
+        source, labelled = synthetic_data(data, backgrounds, catheters), 3
     else:
         dataset = open_dataset(Path(data))
         source, labelled = (
-            dataset.as_data(synthetic_data("synthetic", backgrounds) if init or backgrounds else None),
+            dataset.as_data(synthetic_data("synthetic", backgrounds, catheters) if init or backgrounds else None),
             dataset.classes,
         )
         for note in dataset.notes:
@@ -129,6 +131,7 @@ def train(
 def judge(
     segmenter: Annotated[Path, Argument(help="A folder from 'segmenter train'. Its judge.json is written anew.")],
     backgrounds: Backgrounds = None,
+    catheters: Catheters = None,
     clips: Annotated[int, Option(min=20, max=1_000_000, help="How many drawn clips to track.")] = 4000,
     workers: c.Workers = None,
 ) -> None:
@@ -136,11 +139,13 @@ def judge(
     from cathgym.agents.evaluation.footage import judging_clip
     from cathgym.agents.parallel import run_tasks
     from cathgym.imaging.backgrounds import list_backgrounds
+    from cathgym.imaging.synthetic.real_catheters import read_catheters
     from cathgym.trackers.learning.judging import fit_judge
     from cathgym.trackers.tips.judge import JUDGE
 
     pictures = list_backgrounds(backgrounds) if backgrounds else ()
-    described = f"drawn and simulated clips, on {len(pictures)} real backgrounds"
+    real = read_catheters(catheters, pictures) if catheters else []
+    described = f"drawn and simulated clips, on {len(pictures)} real backgrounds, with {len(real)} real catheters"
     with c.progress("fitting") as advance:
 
         def run(function: Any, tasks: list[Any]) -> Iterator[tuple[int, Any]]:
@@ -148,7 +153,7 @@ def judge(
                 advance(done, len(tasks))
                 yield result
 
-        fit_judge(segmenter, partial(judging_clip, backgrounds=pictures), clips, described, run)
+        fit_judge(segmenter, partial(judging_clip, backgrounds=pictures, catheters=real), clips, described, run)
     print(f"wrote {segmenter / JUDGE}")
 
 

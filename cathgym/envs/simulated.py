@@ -300,7 +300,10 @@ def make_simulated(
         return SimulatedEnv(observation=observation, **settings)
     from cathgym.envs.wrapper import TrackedObservation
 
-    return TrackedObservation(SimulatedEnv(observation="frames", **settings), **tracking)
+    env = SimulatedEnv(observation="frames", **settings)
+    if env.devices == 2 and "tracker" not in tracking:
+        tracking = {"expect": "both"} | tracking
+    return TrackedObservation(env, **tracking)
 
 
 make_simulated.metadata = RENDER_METADATA  # type: ignore[attr-defined]

@@ -2,9 +2,9 @@
 
 import math
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import lru_cache, partial
+from functools import lru_cache
 from pathlib import Path
 
 import cv2
@@ -19,19 +19,21 @@ LONGEST_SIDE_PX = 768
 USUAL_CATHETER_PX = 3.2  # the radius that one would have in these pictures
 HELD_OUT_EVERY = 10
 # How likely a line in the picture is to be a real device that nobody labelled.
-USUAL_DOUBT, CATHETER_ZONE_DOUBT, ARTERY_ZONE_DOUBT = 0.3, 1.0, 0.05
+USUAL_DOUBT, CATHETER_ZONE_DOUBT, ARTERY_ZONE_DOUBT = 0.3, 0.7, 0.05
 CATHETER_ZONE = (0.45, 0.27)  # an angiogram's catheter lies within these shares of its top or its left
-ARTERY_PX, ARTERY_CONTRAST = (10, 31), 0.14  # the sides of squares that a main artery holds, and does not
+BANDS_PX = (3, 10, 31)  # a catheter's width lies between the first two, and a main artery's between the last
+CATHETER_CONTRAST, ARTERY_CONTRAST = 0.045, 0.14
 SHUTTER_LEVEL = 0.12  # of the white level
 
 
 @dataclass(frozen=True)
 class Background:
-    """One picture, which `load` gives in grey."""
-
-    load: Callable[[], np.ndarray]
+    path: Path
     bone_is_bright: bool = False
     angiogram: bool = False
+
+    def load(self) -> np.ndarray:
+        return _read(self.path)
 
     def cut(self, sampler: Sampler, catheter_px: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """A random part, scaled to suit a catheter of this radius: its density, what is shuttered, and the doubt."""
@@ -56,17 +58,21 @@ class Background:
             density = -sampler.log((0.8, 1.1), (0.45, 1.2)) * np.log(level + BLACK_LEVEL)
             shut = (cv2.blur(level, (9, 9)) < SHUTTER_LEVEL).astype(np.float32)
         if self.angiogram:
-            doubt[_wide_arteries(level, zoom)] = ARTERY_ZONE_DOUBT
+            narrow, wide = _dark_bands(level, zoom)
+            doubt[narrow & (doubt > ARTERY_ZONE_DOUBT)] = 1  # or a catheter that is not yet seen never would be
+            doubt[wide] = ARTERY_ZONE_DOUBT
         return density - np.percentile(density[::8, ::8], 10), shut, doubt
 
 
-def _wide_arteries(level: np.ndarray, zoom: float) -> np.ndarray:
-    """Dark bands that are too wide for a catheter."""
+def _dark_bands(level: np.ndarray, zoom: float) -> tuple[np.ndarray, np.ndarray]:
+    """Masks of those that are as wide as a catheter, and of those that are too wide for one."""
     log = cv2.blur(np.log(level + np.float32(BLACK_LEVEL)), (3, 3))
-    narrow, wide = (
-        cv2.morphologyEx(log, cv2.MORPH_CLOSE, np.ones((round(side * zoom) | 1,) * 2, np.uint8)) for side in ARTERY_PX
+    thin, narrow, wide = (
+        cv2.morphologyEx(log, cv2.MORPH_CLOSE, np.ones((round(side * zoom) | 1,) * 2, np.uint8)) for side in BANDS_PX
     )
-    return cv2.dilate((wide - narrow > ARTERY_CONTRAST).view(np.uint8), np.ones((7, 7), np.uint8)) > 0
+    masks = (cv2.blur(narrow - thin, (3, 3)) > CATHETER_CONTRAST, wide - narrow > ARTERY_CONTRAST)
+    as_wide, wider = (cv2.dilate(mask.view(np.uint8), np.ones((7, 7), np.uint8)) > 0 for mask in masks)
+    return as_wide, wider
 
 
 @lru_cache(maxsize=1024)
@@ -86,7 +92,7 @@ def list_backgrounds(root: str | Path, held_out: bool = False) -> Sequence[Backg
         name = folder.resolve().name.lower()
         kind = bool(re.search("chest|radiograph", name)), "angio" in name
         backgrounds += [
-            Background(partial(_read, path), *kind)
+            Background(path, *kind)
             for number, path in enumerate(list_images(folder), 1)
             if (number % HELD_OUT_EVERY == 0) == held_out
         ]

@@ -7,6 +7,7 @@ import numpy as np
 from cathgym.imaging.sampler import Sampler
 from cathgym.imaging.strokes import stroke
 
+RIPPLE_STEP_PX = 4
 MIN_MASK_RADIUS_PX = 0.8  # a thinner mask would fall apart into dots
 
 
@@ -48,7 +49,7 @@ class Finish:
     sleeve_gain: float = 1.0
     sleeve_width: float = 1.0
     visible_length: float = np.inf  # of a wire whose shaft does not show
-    ripple: np.ndarray | None = None  # gains along the shaft, 4 px apart
+    ripple: np.ndarray | None = None  # gains along the shaft, RIPPLE_STEP_PX apart
 
     def radii(self, behind: np.ndarray) -> np.ndarray:
         radii = self.radius * np.interp(behind, [0, self.taper_length], [self.taper, 1])
@@ -64,7 +65,7 @@ class Finish:
         if self.visible_length < np.inf:
             value *= np.interp(behind, [0.7 * self.visible_length, 1.15 * self.visible_length], [1, 0])
         if self.ripple is not None:
-            ripple = np.interp(behind / 4, np.arange(len(self.ripple)), self.ripple)
+            ripple = np.interp(behind / RIPPLE_STEP_PX, np.arange(len(self.ripple)), self.ripple)
             value, radii = value * ripple, radii * ripple**0.6
         stroke(layer, points, radii, value, self.roundness, self.hollow)
 

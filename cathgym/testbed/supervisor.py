@@ -143,6 +143,7 @@ def make_testbed(
         )
     if tracker in (None, "bundled"):  # the file's settings are for our tracker alone
         stored = rig.config.model_dump(include={"tip", "roi", "expect"})
+        stored["expect"] = stored["expect"] or ("both" if rig.devices == 2 else None)
         if rig.config.segmenter != "bundled":
             stored["segmenter"] = Path(rig.config.segmenter)  # a path is never taken for code
         tracker_settings = stored | tracker_settings

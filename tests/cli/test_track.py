@@ -33,6 +33,12 @@ def test_a_tip_that_is_not_found_has_no_numbers(cli):
     assert [(row["found"], row["t0_x_px"], "t0_x_mm" in row) for row in rows_of("tips.csv")] == [("0", "", False)] * 2
 
 
+def test_advice_names_only_the_hints_that_were_not_tried(cli):
+    cv2.imwrite("blank.png", np.full((64, 64), 128, np.uint8))
+    cli("track", "blank.png", "--entry", "bottom")
+    assert "--tip X,Y" in cli.err and "adapt" in cli.err and "--entry" not in cli.err
+
+
 def test_ctrl_c_keeps_the_new_rows_and_the_earlier_file(cli, video, tmp_path, monkeypatch):
     add = TipsTable.add
 

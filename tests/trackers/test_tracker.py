@@ -4,6 +4,7 @@ from drawn import curve, line, scene
 from real_frames import score
 
 from cathgym.trackers import Tracker
+from cathgym.trackers.io.overlay import draw_overlay
 from cathgym.trackers.segmentation.maps import segment_in_tiles
 from cathgym.trackers.segmentation.segmenters import load_segmenter
 from cathgym.trackers.temporal.track import Track
@@ -98,6 +99,47 @@ def test_motion_tells_a_device_from_a_lead():
     assert errors(result, PATH[length - 1]) < 3
 
 
+def test_a_false_first_lock_is_left_for_a_device_that_comes_into_view():
+    lead, tracker = curve((40, 255), -90, (150, -5)), Tracker("bottom")
+    for length in (0, 0, 0, *range(20, 130, 8)):
+        result = tracker.update(line(scene(PATH[:length], seed=length), lead, 100, 1))
+    assert errors(result, PATH[length - 1]) < 3
+
+
+def two_wires():
+    other = curve((40, 255), -90, (90, -5))
+    return line(scene(PATH), other, 100, 1), other
+
+
+def test_the_users_tip_chooses_the_device_and_the_track_keeps_to_it():
+    frame, other = two_wires()
+    for tip in (PATH[-1], other[-1]):
+        tracker = Tracker("bottom", tip=tip + 4)
+        assert max(errors(tracker.update(frame), tip)[0] for _ in range(6)) < 3
+
+
+def test_a_tip_where_there_is_no_device_is_not_believed():
+    assert not Tracker(tip=(100, 100)).update(scene(PATH[:0])).found.any()
+
+
+def test_a_region_leaves_the_rest_out_and_keeps_the_frames_pixels():
+    frame, other = two_wires()
+    assert errors(Tracker(roi=(10, 120, 90, 256)).update(frame), other[-1]) < 3
+
+
+@pytest.mark.parametrize(("expect", "found"), [("guidewire", [True, False]), ("catheter", [False, True])])
+def test_expecting_one_device_never_gives_the_other(expect, found):
+    for catheter in (0, 120, len(PATH)):
+        assert Tracker("bottom", expect=expect).update(scene(PATH, catheter)).found.tolist() == found
+
+
+def test_a_rejected_path_is_kept_and_drawn():
+    frame = scene(curve((128, 255), -90, (300, 20)))  # its tip is out of view
+    result = Tracker("bottom", expect="guidewire").update(frame)
+    assert not result.found.any() and len(result.rejected_px) > 100
+    assert (np.ptp(draw_overlay(frame, result), axis=2) > 100).sum() > 50
+
+
 def test_a_doubtful_jump_is_believed_only_when_it_repeats():
     track, here, there = Track(), np.zeros((2, 3, 2)), np.full((2, 3, 2), 300.0)
     steps = [track.admit(Detection(points, np.full(2, 0.7)), 0.5, 1)[0] for points in (here, there, here, there, there)]
@@ -114,6 +156,10 @@ def test_tiles_agree_with_the_whole_frame():
     ("call", "cause"),
     [
         (lambda: Tracker("botom"), "botom"),
+        (lambda: Tracker(tip="3"), "X,Y"),
+        (lambda: Tracker(tip=(900, 9)).update(np.zeros((64, 64))), "outside the 64x64"),
+        (lambda: Tracker(roi="9,9,1,1"), "LEFT,TOP"),
+        (lambda: Tracker(expect="stent"), "stent"),
         (lambda: Tracker(mm_per_px=-1), "mm_per_px"),
         (lambda: Tracker(segmenter="nowhere"), "nowhere"),
         (lambda: Tracker().update(np.zeros((64, 64, 7))), "shape"),

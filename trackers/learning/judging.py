@@ -31,8 +31,9 @@ ROUNDS = (0.15, 0.85)  # the shares of the clips; each round is tracked with the
 ONE_OF = ("tip", "junction")  # the questions whose options compete
 UNITS = 8
 CLIPS_A_TASK = 24
-WEIGHT_DECAY, UNIT_DECAY = 1.0, 4.0  # against the summed log loss, on standardised features
+WEIGHT_DECAY, UNIT_DECAY = 8.0, 16.0  # against the summed log loss, on standardised features; cross-validated
 ON_SHAFT_SHARE, ON_SHAFT_PX = 0.8, 7
+WINDOW_REACH_PX = 72
 
 
 @dataclass(frozen=True)
@@ -60,6 +61,8 @@ class _Examiner(Judge):
         answered = self.answered[question, options[0].features._fields]
         verdicts = [(option.features, self._is_right(question, option)) for option in options]
         known = [(features, right) for features, right in verdicts if right is not None]
+        if question == "tip" and not any(right for _, right in known) and any(map(self._is_bare_catheter, options)):
+            known = []
         for group in filter(None, [known] if question in ONE_OF else [[each] for each in known]):
             answered.append(Answered(*map(np.array, zip(*group, strict=True))))
         return super().log_odds(question, options)
@@ -67,20 +70,28 @@ class _Examiner(Judge):
     def _is_right(self, question: str, option: Option) -> bool | None:
         """None where the labels cannot say."""
         tips, path = self._sample.tips_px, option.path_px
-        has_wire, has_catheter = np.isfinite(tips[:, 0]).tolist()
+        has_wire = bool(np.isfinite(tips[GUIDEWIRE, 0]))
+        foremost = GUIDEWIRE if has_wire else CATHETER
 
         def ends_at(device: int) -> bool:
             return math.dist(path[-1], tips[device]) <= RIGHT_WITHIN_PX + option.width_px
 
         on_shaft = values_at(self._near_shaft, path).mean()
         if question == "kind":
-            return has_catheter if has_wire != has_catheter and on_shaft > ON_SHAFT_SHARE else None
+            return not has_wire if ends_at(GUIDEWIRE) != ends_at(CATHETER) and ends_at(foremost) else None
         if question == "junction":
             right = has_wire and ends_at(CATHETER)
             return right if right or on_shaft else None  # on a false path there is nothing to learn
+        if question == "window" and not on_shaft and not math.dist(path[-1], tips[foremost]) < WINDOW_REACH_PX:
+            return None  # a window cannot know that it follows the wrong thing
         if question != "window" and on_shaft < 0.5 and self._may_be_unlabelled_device(option):
             return None
-        return bool(on_shaft > ON_SHAFT_SHARE) if question == "shaft" else ends_at(GUIDEWIRE if has_wire else CATHETER)
+        return bool(on_shaft > ON_SHAFT_SHARE) if question == "shaft" else ends_at(foremost)
+
+    def _is_bare_catheter(self, option: Option) -> bool:
+        """At first sight it ends at the catheter's tip. If the wire cannot be seen, no answer is better."""
+        reach_px = RIGHT_WITHIN_PX + option.width_px
+        return not option.features.tracked and math.dist(option.path_px[-1], self._sample.tips_px[CATHETER]) <= reach_px
 
     def _may_be_unlabelled_device(self, option: Option) -> bool:
         """A long, clear line where a real background is likely to hold a device of its own."""
@@ -128,9 +139,8 @@ def examine(segmenter: Any, questions: dict[str, Weights], draw: Callable[[int],
     examiner = _Examiner(questions)
     for number in numbers:
         clip, look_every = draw(number), (1, 3, 60)[number % 3]  # searches are rare in a good track, and matter most
-        tracker = Tracker(
-            clip.entry, clip.mm_per_px, segmenter, expect=clip.expect, look_every=look_every, judge=examiner
-        )
+        settings: dict[str, Any] = {"expect": clip.expect, "tip": clip.tip, "look_every": look_every}
+        tracker = Tracker(clip.entry, clip.mm_per_px, segmenter, judge=examiner, **settings)
         for sample in clip.samples:
             examiner.show(sample)
             tracker.update(sample.image)

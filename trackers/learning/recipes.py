@@ -7,7 +7,7 @@ import torch
 from torch import nn
 from torch.nn import functional as F
 
-DOUBT_POWER = 4.0  # under full doubt, a line that the network gives even odds counts a sixteenth
+DOUBT_POWER = 4.0  # near full doubt, a line that the network gives even odds counts a sixteenth; at it, nothing
 
 
 def _dice_loss(predicted: torch.Tensor, true: torch.Tensor) -> torch.Tensor:
@@ -27,7 +27,7 @@ def compact_loss(logits: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
     seen = is_device.sigmoid()
     # A real background may hold a device with no label. Where it might, what the network sees is masked out.
     nearby = F.interpolate(F.max_pool2d(seen.detach(), 8, 4, 2), scale_factor=4)
-    counted = torch.exp(DOUBT_POWER * doubt * torch.log(1.001 - nearby))
+    counted = torch.exp(DOUBT_POWER * doubt * torch.log(1.001 - nearby)) * (doubt < 1)
     # A thin wire matters as much as a catheter with several times its pixels.
     weight = 1 + 2 * device * (1 - catheter)
     entropy = F.binary_cross_entropy_with_logits

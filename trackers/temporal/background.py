@@ -5,20 +5,23 @@ from collections.abc import Callable
 import cv2
 import numpy as np
 
+from cathgym.trackers.segmentation.maps import Region
 from cathgym.trackers.segmentation.preprocess import BLACK_LEVEL, PreparedFrame
 from cathgym.trackers.tips.ridges import values_at
 
-MEMORY = 12  # how many updates the mean holds
-EVERY = 4  # frames between updates
+MEMORY = 24  # how many frames the mean holds
+EVERY = 4  # frames between updates, once it holds that many
+LEAST_FRAMES = 4  # for a mean that is smooth enough to divide by
+STILL = 0.97  # dividing must leave at most this much of a window's texture, or the view has moved
 SURROUND_PX = 21  # levels are taken against their surroundings, so that a change of exposure is no motion
 NOISE_MULTIPLE, LEAST_CHANGE = 4.0, 0.02  # a change of log level counts from these
 STIRRED_PIXELS = 12
 
 
-def _detail(prepared: PreparedFrame) -> np.ndarray:
+def _detail(grey: np.ndarray, white: float) -> np.ndarray:
     """How much darker each pixel is than its surroundings, at half size and with some noise smoothed away."""
-    half = cv2.pyrDown(prepared.grey).astype(np.float32)
-    log = cv2.log(half * np.float32(1 / prepared.white) + np.float32(BLACK_LEVEL))
+    half = cv2.pyrDown(grey).astype(np.float32)
+    log = cv2.log(half * np.float32(1 / white) + np.float32(BLACK_LEVEL))
     return cv2.blur(log, (SURROUND_PX // 2 + 1,) * 2) - log
 
 
@@ -27,23 +30,32 @@ class StillBackground:
 
     def __init__(self) -> None:
         self._mean: np.ndarray | None = None
-        self._frames = self._updates = 0
+        self._frames, self._white = 0, 1.0
 
     def learn(self, prepared: PreparedFrame) -> None:
-        if self._frames % EVERY == 0:
-            self._updates += 1
-            if self._mean is None:
-                self._mean = _detail(prepared)
-            else:
-                cv2.accumulateWeighted(_detail(prepared), self._mean, 1 / min(self._updates, MEMORY))
         self._frames += 1
+        if self._mean is None:
+            self._mean, self._white = prepared.grey.astype(np.float32), prepared.white
+        elif self._frames <= MEMORY or self._frames % EVERY == 0:
+            share = 1 / min(self._frames, MEMORY)
+            cv2.accumulateWeighted(prepared.grey, self._mean, share)
+            self._white += share * (prepared.white - self._white)
+
+    def divided_out(self, prepared: PreparedFrame, region: Region) -> np.ndarray | None:
+        """That part of the frame without what has stood there, such as bones. None where that would not help."""
+        if self._mean is None or self._frames < LEAST_FRAMES:
+            return None
+        plain, background = prepared.grey[region], self._mean[region] + np.float32(BLACK_LEVEL * self._white / 2)
+        divided = plain * (background.mean() / background)
+        before, after = (np.abs(_detail(image, prepared.white)).mean() for image in (plain, divided))
+        return divided if after < STILL * before else None
 
     def appeared(self, prepared: PreparedFrame) -> Callable[[np.ndarray], np.ndarray] | None:
         """A function of points in the frame: the share of the shadow there that the background lacks."""
         if self._mean is None:
             return None
-        detail = _detail(prepared)
-        change = detail - self._mean
+        detail = _detail(prepared.grey, prepared.white)
+        change = detail - _detail(self._mean, self._white)
         floor = _spread(change)  # noise, or a background that moves
 
         def at(points_px: np.ndarray) -> np.ndarray:
@@ -56,7 +68,7 @@ class StillBackground:
         """Whether something dark has moved in."""
         if self._mean is None:
             return False
-        change = _detail(prepared) - self._mean
+        change = _detail(prepared.grey, prepared.white) - _detail(self._mean, self._white)
         return bool(np.count_nonzero(change > max(NOISE_MULTIPLE * _spread(change), LEAST_CHANGE)) >= STIRRED_PIXELS)
 
 

@@ -10,13 +10,14 @@ from cathgym.trackers.segmentation.preprocess import Preparation, PreparedFrame
 from cathgym.trackers.segmentation.segmenters import CompactSegmenter
 from cathgym.trackers.temporal.background import StillBackground
 from cathgym.trackers.temporal.search import Search, least_confidence
-from cathgym.trackers.temporal.track import SURE, Track
+from cathgym.trackers.temporal.track import SURE, Track, region_round
 from cathgym.trackers.temporal.windows import Windows
 from cathgym.trackers.tips.judge import Judge
 from cathgym.trackers.types import CATHETER, Detection, TrackResult
 
 BEYOND_DOUBT = 0.95  # a first reading this sure needs no thorough search
-STILL_SURE = 0.7  # nor does one this sure that carries on a track
+ALL_BUT_FOUND = 0.85
+STILL_SURE = 0.7  # a reading this sure that carries on a track needs none either
 RETRY_EVERY = 15  # frames between thorough searches while nothing is found
 DOUBTFUL_EVERY = 4  # frames between whole looks for a track that is in doubt
 INTRODUCER_PX = 16  # from the shaft's start: where a catheter's tip would first show
@@ -76,7 +77,8 @@ class Follower:
         return track.trust < SURE or self._background.stirs(prepared)
 
     def _follow(self, prepared: PreparedFrame, hints: Hints) -> Detection | None:
-        track, windows = self._track, Windows(self._segmenter, self._judge, prepared, hints, self._track)
+        track = self._track
+        windows = Windows(self._segmenter, self._judge, prepared, hints, track, self._background)
         if track.trust < SURE and self._since_search >= DOUBTFUL_EVERY:
             return None
         missed = track.missed[CATHETER]
@@ -103,8 +105,14 @@ class Follower:
                 return search.thorough(segmented, self._working_zoom)
         elif retry:
             if least_confidence(reading[0]) < BEYOND_DOUBT:
-                reading = search.thorough(segmented, self._working_zoom)
+                reading = search.thorough(self._narrowed(segmented, reading[0]), self._working_zoom)
             return search.in_other_polarities(prepared, reading)
         elif reading[0].confidence.max() >= self._min_confidence:  # a first lock is never taken lightly
-            return search.thorough(segmented, self._working_zoom)
+            return search.thorough(self._narrowed(segmented, reading[0]), self._working_zoom)
         return reading
+
+    def _narrowed(self, segmented: Segmented, detection: Detection) -> Segmented:
+        """When a device is all but found, a thorough search need only go over its surroundings."""
+        if detection.path is None or detection.confidence.max() < ALL_BUT_FOUND:
+            return segmented
+        return segment_region(self._segmenter, segmented.prepared, region_round(segmented.prepared, detection.path))

@@ -12,7 +12,7 @@ from cathgym.trackers.tips.detect import LIKELY, detect
 from cathgym.trackers.tips.judge import Judge
 from cathgym.trackers.types import Detection
 
-BRIGHT_CLEAR = 0.95  # glints and the gaps between bones pass for bright devices, so those must be clearer
+BRIGHT_CLEAR = 0.92  # glints and the gaps between bones pass for bright devices, so those must be clearer
 COLOURFUL = 0.2  # of the white level, between two channels
 
 Reading = tuple[Detection, Preparation]
@@ -57,7 +57,7 @@ class Search:
                 break
             other = prepared.prepared_as(Preparation(prepared.preparation.zoom, polarity))
             reading = self.quick(segment_region(self.segmenter, other, None))
-            if least_confidence(reading[0]) >= BRIGHT_CLEAR and _found(reading) > _found(best):
+            if reading[0].confidence.max() >= BRIGHT_CLEAR and _found(reading) > _found(best):
                 best = reading
         return best
 

@@ -20,6 +20,13 @@ FADING = 0.93  # of the trust in a track, for each frame in which it is lost
 MOMENTUM = 0.4  # the share of its last step that a tip is expected to take again
 
 
+def region_round(prepared: PreparedFrame, points_px: np.ndarray) -> Region:
+    points = prepared.from_frame(points_px)
+    left, top = np.maximum(points.min(axis=0) - MARGIN_PX, 0).astype(int).tolist()
+    right, bottom = np.minimum(points.max(axis=0) + MARGIN_PX, prepared.grey.shape[::-1]).astype(int).tolist()
+    return slice(top, bottom), slice(left, right)
+
+
 class Track:
     def __init__(self, first_tip: tuple[float, ...] | None = None) -> None:
         self.tips = np.full((2, 2), np.nan)  # in the last frame
@@ -28,6 +35,7 @@ class Track:
         self.missed = np.zeros(2)  # frames since each device was found
         self.has_moved = False
         self.trust = float(first_tip is not None)
+        self._width_px = 0.0
         self._velocity = np.zeros((2, 2))
         self._known = np.full((2, 2), np.nan)  # each device's place when it was last found
         self._together = np.full((2, 2), np.nan)  # both places in the last frame that had any device
@@ -41,7 +49,7 @@ class Track:
         return not (self.missed.all() or np.isnan(self.tips).all())
 
     def prior(self, appeared: Callable[[np.ndarray], np.ndarray] | None = None) -> Prior:
-        return Prior(self._together, self.path, self.trust, self.has_moved, appeared)
+        return Prior(self._together, self.path, self._width_px, self.trust, self.has_moved, appeared)
 
     def expected(self) -> np.ndarray:
         return self.tips + MOMENTUM * self._velocity
@@ -50,10 +58,7 @@ class Track:
         """Where the shaft must be if it is still the one last traced."""
         if self.path is None:
             return None
-        points = prepared.from_frame(np.vstack([self.path, self._known[np.isfinite(self._known[:, 0])]]))
-        left, top = np.maximum(points.min(axis=0) - MARGIN_PX, 0).astype(int).tolist()
-        right, bottom = np.minimum(points.max(axis=0) + MARGIN_PX, prepared.grey.shape[::-1]).astype(int).tolist()
-        return slice(top, bottom), slice(left, right)
+        return region_round(prepared, np.vstack([self.path, self._known[np.isfinite(self._known[:, 0])]]))
 
     def admit(self, detection: Detection, min_confidence: float, zoom: float) -> np.ndarray:
         """Which devices count as found. A doubtful jump is believed only when the next frame repeats it."""
@@ -84,4 +89,5 @@ class Track:
         self.headings[found] = (detection.points[:, 2] - detection.points[:, 0])[found]
         self._known[found], self._together = self.tips[found], self.tips
         if detection.path is not None:
-            self.path, self.trust = detection.path, float(detection.confidence.max())
+            self.path, self._width_px = detection.path, detection.width_px
+            self.trust = float(detection.confidence.max())

@@ -10,6 +10,7 @@ from cathgym.trackers.hints import Hints
 from cathgym.trackers.segmentation.maps import DEVICE, FREE_END, JUNCTION
 from cathgym.trackers.segmentation.preprocess import PreparedFrame
 from cathgym.trackers.segmentation.segmenters import CompactSegmenter
+from cathgym.trackers.temporal.background import StillBackground
 from cathgym.trackers.temporal.track import Track
 from cathgym.trackers.tips.detect import LIKELY, assign_devices
 from cathgym.trackers.tips.features import TAIL_PX, log_length
@@ -28,9 +29,11 @@ from cathgym.trackers.tips.ridges import (
 from cathgym.trackers.types import CATHETER, GUIDEWIRE, Detection
 
 WINDOWS_PX = (64, 144)  # the second is tried if the first fails
+JUNCTION_WINDOWS_PX = (48, 112)  # a catheter does not whip as a wire does
 SHARED_EXTRA_PX = 16  # for a window that holds both tips
 RIM_PX = 9  # a window's rim lacks the context to mark a tip
 MARK_FLOOR = 0.02
+SHARP_PEAK = 0.4  # of a mark that needs no second look
 FOLLOWED = 0.8  # an end that is less likely is left to a wider look
 MERGING_PX = 26.0  # tips this near may meet within a frame
 CLEAR_MASS, ON_DEVICE = 0.2, 0.6
@@ -63,10 +66,16 @@ class Windows:
     """One frame, read only round the places where the track expects its tips."""
 
     def __init__(
-        self, segmenter: CompactSegmenter, judge: Judge, prepared: PreparedFrame, hints: Hints, track: Track
+        self,
+        segmenter: CompactSegmenter,
+        judge: Judge,
+        prepared: PreparedFrame,
+        hints: Hints,
+        track: Track,
+        background: StillBackground,
     ) -> None:
         self._segmenter, self._judge, self._prepared = segmenter, judge, prepared
-        self._hints, self._track, self._prior = hints, track, track.prior()
+        self._hints, self._track, self._prior, self._background = hints, track, track.prior(), background
 
     def follow(self) -> Detection | None:
         expected = self._prepared.from_frame(self._track.expected())
@@ -107,7 +116,8 @@ class Windows:
         height, width = grey.shape
         left = min(max(int(centre[0]) - size // 2, 0), max(width - size, 0))
         top = min(max(int(centre[1]) - size // 2, 0), max(height - size, 0))
-        window = grey[top : top + size, left : left + size]
+        self._region = slice(top, top + size), slice(left, left + size)
+        window = grey[self._region]
         self._maps = np.ascontiguousarray(self._segmenter(window, self._prepared.white))
         self._origin, self._size = np.array([left, top], float), size
         self._low = (RIM_PX * (left > 0), RIM_PX * (top > 0))
@@ -116,8 +126,18 @@ class Windows:
             window.shape[0] - RIM_PX * (top + size < height),
         )
 
+    def _sharpen(self) -> None:
+        """A faint tip over bone shows better with the still background divided out, unless it stands still too."""
+        peak = self._maps[FREE_END].max()
+        if peak < SHARP_PEAK and (divided := self._background.divided_out(self._prepared, self._region)) is not None:
+            maps = self._segmenter(divided, self._prepared.white)
+            if (other := maps[FREE_END].max()) > peak / 2:
+                self._maps[FREE_END] += other / (peak + other) * (maps[FREE_END] - self._maps[FREE_END])
+                np.maximum(self._maps[DEVICE], maps[DEVICE], out=self._maps[DEVICE])
+
     def _free_end(self, expected: np.ndarray, last_heading: np.ndarray) -> tuple[Tip, np.ndarray] | None:
         """The one clear end of a shaft, and the path that leads up to it."""
+        self._sharpen()
         marks, device = spots(self._maps[FREE_END], MARK_FLOOR), self._maps[DEVICE]
         if not len(marks) or not self._holds(tip := marks[0, :2]):
             return None
@@ -147,7 +167,7 @@ class Windows:
 
     def _junction(self, expected: np.ndarray, heading: np.ndarray) -> Tip | None:
         """`heading` points roughly up the shaft."""
-        for size in WINDOWS_PX:
+        for size in JUNCTION_WINDOWS_PX:
             self._open(expected, size)
             device = self._maps[DEVICE]
             pixels = np.argwhere(device > ON_DEVICE)[:, ::-1]

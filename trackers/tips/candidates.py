@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import cv2
@@ -9,6 +10,7 @@ import numpy as np
 
 from cathgym.trackers.hints import Hints, Prior
 from cathgym.trackers.segmentation.maps import DEVICE, FREE_END, JUNCTION, Segmented
+from cathgym.trackers.segmentation.preprocess import PreparedFrame
 from cathgym.trackers.tips.entry import ExposedArea
 from cathgym.trackers.tips.path import Route, RouteSearch
 from cathgym.trackers.tips.ridges import centred, nearest_on, spots, values_at
@@ -35,15 +37,17 @@ class Candidate:
     features: Any = None  # set once all candidates are known
 
 
+def opacity(prepared: PreparedFrame, points: np.ndarray) -> np.ndarray:
+    """How well the frame could hide a device at each point: fully, where it is under a third of white."""
+    x, y = np.clip(points, 0, np.subtract(prepared.grey.shape[::-1], 1)).astype(int).T
+    return np.clip(2.4 - 4.0 * prepared.grey[y, x] / prepared.white, 0, 1)
+
+
 def search_routes(
     segmented: Segmented, marks: np.ndarray, area: ExposedArea, hints: Hints, prior: Prior
 ) -> RouteSearch | None:
     prepared, device = segmented.prepared, segmented.maps[DEVICE]
     strands = cut_at_marks(find_strands(device), marks)
-
-    def opacity(points: np.ndarray) -> np.ndarray:
-        x, y = points.astype(int).T
-        return np.clip(2.4 - 4 * prepared.grey[y, x] / prepared.white, 0, 1)  # full at a third of white
 
     def from_entry(paths: list[np.ndarray]) -> np.ndarray:
         return np.minimum(area.from_entry(paths), np.inf if hints.entry else INFERRED_ENTRY_PX)
@@ -51,7 +55,7 @@ def search_routes(
     def favour(points: np.ndarray) -> np.ndarray:
         return 1 + prior.appeared(prepared.to_frame(points)) if prior.appeared else np.ones(len(points))
 
-    return RouteSearch(strands, device, marks, from_entry, opacity, favour) if strands else None
+    return RouteSearch(strands, device, marks, from_entry, partial(opacity, prepared), favour) if strands else None
 
 
 def smoothed(path: np.ndarray) -> np.ndarray:

@@ -7,13 +7,13 @@ import numpy as np
 from cathgym.trackers.hints import Hints, Prior
 from cathgym.trackers.segmentation.maps import Segmented
 from cathgym.trackers.segmentation.preprocess import AS_IT_IS, Preparation
+from cathgym.trackers.tips.candidates import Candidate
 from cathgym.trackers.tips.features import find_candidates
-from cathgym.trackers.tips.judge import Judge, best_of
+from cathgym.trackers.tips.judge import RIGHT_WITHIN_PX, Judge, best_of
 from cathgym.trackers.tips.junction import ShaftReader, Tip
 from cathgym.trackers.types import CATHETER, GUIDEWIRE, Detection
 
 LIKELY = 0.5
-PLAUSIBLE = 0.2  # under this a path is chosen for its shaft, since the tip may be hidden and the catheter's not
 CLICK_REACH_PX = 15.0  # of the working zoom: how far from the user's tip a candidate may end
 CLICK_TRUST = 0.85
 
@@ -47,12 +47,24 @@ def detect(
     best, probability = best_of(tips, candidates)
     if hints.tip:  # the user vouches for it
         probability = max(probability, CLICK_TRUST)
-    elif probability < PLAUSIBLE:
-        best = int(np.argmax(shafts * [each.features.log_length for each in candidates]))
-        probability = float(tips[best])
-    chosen = candidates[best]
-    reader = ShaftReader(judge, chosen.segmented.prepared, chosen.segmented.maps, chosen.path, hints, prior)
+
+    def reader_of(candidate: Candidate) -> ShaftReader:
+        return ShaftReader(judge, candidate.segmented.prepared, candidate.segmented.maps, candidate.path, hints, prior)
+
+    chosen, reader = candidates[best], reader_of(candidates[best])
     end = Tip(reader.points_px(chosen.path), probability)
     detection = assign_devices(reader, end, max(float(shafts[best]), probability), classes, hints)
-    detection.path = chosen.path_px
+    longest = int(np.argmax(shafts * [each.features.log_length for each in candidates]))
+    if detection.confidence.max() < LIKELY < shafts[longest] and classes == 3 and hints.lone_device is None:
+        # Whether a faint wire goes on from it or not, the catheter's tip may be sure.
+        reader = reader_of(candidates[longest])
+        if junction := reader.junction():
+            ends = np.array([each.path_px[-1] for each in candidates])
+            ends_there = tips[np.linalg.norm(ends - junction.points_px[0], axis=1) < RIGHT_WITHIN_PX].sum()
+            either = junction.probability * shafts[longest] + (1 - junction.probability) * ends_there
+            if either > LIKELY:
+                chosen = candidates[longest]
+                points = np.stack([reader.points_px(chosen.path), junction.points_px])
+                detection = Detection(points, np.array([tips[longest], either]))
+    detection.path, detection.width_px = chosen.path_px, chosen.width_px
     return detection, chosen.segmented.prepared.preparation

@@ -8,7 +8,7 @@ import numpy as np
 from cathgym.trackers.hints import Hints, Prior
 from cathgym.trackers.segmentation.maps import DEVICE, FREE_END, IS_CATHETER, JUNCTION, Segmented
 from cathgym.trackers.segmentation.preprocess import PreparedFrame
-from cathgym.trackers.tips.candidates import DISTAL_PX, NEAR_LAST_PX, SAME_SHAFT_PX, Candidate, propose
+from cathgym.trackers.tips.candidates import DISTAL_PX, NEAR_LAST_PX, SAME_SHAFT_PX, Candidate, opacity, propose
 from cathgym.trackers.tips.entry import ExposedArea
 from cathgym.trackers.tips.ridges import log_mass, mass_at, nearest_on, values_at
 
@@ -36,14 +36,15 @@ class TipFeatures(NamedTuple):
     sharpest_turn: float  # in radians
     turn_at_junction: float  # a wire leaves a catheter straight on, and a jet at any angle
     swells: float  # the log of the most that it widens toward the end; a device does not
-    log_clutter: float  # the length of all else that this zoom takes for a device
     log_length: float
-    log_unseen: float
+    log_unseen: float  # in plain view
+    log_hidden: float  # behind something dark
     log_link_cost: float
     log_behind_best: float  # how much the best route of this zoom outscores it
     log_from_entry: float  # of its start; 0 with no entry given
     log_from_edge: float
     entry_given: float
+    leads_inward: float  # its end is farther from the entry than its start; from -1 to 1
     at_edge: float  # the end lies on the exposed area's edge
     goes_under: float  # it is far darker ahead of the end than beside it: a shutter or a fitting may hide the rest
     ahead: float  # the device's probability straight on
@@ -56,17 +57,23 @@ class TipFeatures(NamedTuple):
     thorough: float  # turned copies and other zooms were read; only then do the next two apply
     log_mark_elsewhere: float  # at this end, at another zoom
     distal_elsewhere: float
-    tracked: float  # the trust in the track; it scales the next four
+    tracked: float  # the trust in the track; it scales the next six
     near_last: float
     near_last_moved: float  # the same, for a track that has travelled
     log_from_last: float
     on_last_path: float
+    log_growth: float  # of the path since it was last traced, either way
+    other_width: float  # the log of its ratio to the last, either way
     appeared: float  # the last few centimetres are not in the still background
     stood_there: float  # they are, and the background is known
 
 
 def log_length(length: float) -> float:
     return math.log1p(max(length, 0) / 10)
+
+
+def _length(path: np.ndarray) -> float:
+    return float(np.hypot(*np.diff(path, axis=0).T).sum())
 
 
 def _heading(path: np.ndarray, index: int) -> np.ndarray:
@@ -92,7 +99,8 @@ def _turns(path: np.ndarray) -> np.ndarray:
 def _shape(candidate: Candidate) -> dict[str, float]:
     maps, path, seen = candidate.segmented.maps, candidate.path, candidate.seen
     turns, catheter = _turns(path[-SHAPE_PX:]), values_at(maps[IS_CATHETER], path) * seen
-    clear = np.log((candidate.widths / (seen + 0.05))[-SHAPE_PX:][seen[-SHAPE_PX:] > SEEN] + 1)
+    distal = slice(max(len(path) - 2 * DISTAL_PX, 2 * TURN_PX), None)  # a shaft looks narrow where it comes into view
+    clear = np.log(candidate.widths[distal][seen[distal] > 2 * SEEN] + 1)
     widths = np.convolve(clear, np.full(TURN_PX, 1 / TURN_PX), "valid") if len(clear) > TURN_PX else np.zeros(1)
     return {
         "tail_catheter": catheter[-TAIL_PX:].sum() / (seen[-TAIL_PX:].sum() + 0.5),
@@ -133,20 +141,23 @@ def _describe(
 ) -> dict[str, float]:
     path, seen, route, segmented = candidate.path, candidate.seen, candidate.route, candidate.segmented
     zoom, tip, ahead = segmented.prepared.preparation.zoom, path[-1], _heading(path, len(path) - 1)
+    start_from_entry, tip_from_entry = area.from_entry([path, path[-1:]])
+    hidden = opacity(segmented.prepared, path)
     start_from_edge, tip_from_edge = area.from_edge(path[[0, -1]])
     mark_elsewhere, distal_elsewhere = _elsewhere(candidate, [view for view in views if view is not segmented])
     best_score = max(rival.route.score for rival in rivals if rival.segmented is segmented)
     from_last = math.dist(candidate.path_px[-1], prior.foremost) * zoom if prior.trust else 0.0
     near_last = prior.trust * math.exp(-from_last / NEAR_LAST_PX)
-    on_last_path = 0.0
+    on_last_path = growth = other_width = 0.0
     if prior.path is not None:
+        other_width = abs(math.log((candidate.width_px + 1) / (prior.width_px + 1)))
+        growth = abs(_length(candidate.path_px) - _length(prior.path)) * zoom
         gaps = np.array([nearest_on(prior.path, x, y)[1] for x, y in candidate.path_px[:: max(len(path) // 8, 1)]])
         on_last_path = float(np.exp(-gaps * zoom / NEAR_LAST_PATH_PX).mean())
     appeared = float(prior.appeared(candidate.path_px[-DISTAL_PX:]).mean()) if prior.appeared else 0.0
     return {
         **_shape(candidate),
         **_continuation(candidate, rivals),
-        "log_clutter": log_length(route.left_over),
         "mark": candidate.mass,
         "log_mark": log_mass(candidate.mass),
         "junction_mark": mass_at(segmented.maps[JUNCTION], *tip),
@@ -156,12 +167,14 @@ def _describe(
         "shaft": seen @ seen / (seen.sum() + 1),
         "weakest": np.convolve(seen, np.full(STRETCH_PX, 1 / STRETCH_PX), "valid").min(),
         "log_length": log_length(seen.sum()),
-        "log_unseen": log_length((seen < SEEN).sum()),
+        "log_unseen": log_length((seen < SEEN) @ (1 - hidden)),
+        "log_hidden": log_length((seen < SEEN) @ hidden),
         "log_link_cost": log_length(route.link_cost),
         "log_behind_best": log_length(best_score - route.score),
-        "log_from_entry": log_length(area.from_entry([path])[0]) if hints.entry else 0.0,
+        "log_from_entry": log_length(start_from_entry) if hints.entry else 0.0,
         "log_from_edge": log_length(start_from_edge) * (not isinstance(hints.entry, tuple)),
         "entry_given": hints.entry is not None,
+        "leads_inward": math.tanh((tip_from_entry - start_from_entry) / DISTAL_PX),
         "at_edge": math.exp(-tip_from_edge / 6),
         "goes_under": _goes_under(segmented.prepared, tip, ahead),
         "ahead": values_at(segmented.maps[DEVICE], tip + np.arange(4, 16, 2)[:, None] * ahead).mean(),
@@ -176,6 +189,8 @@ def _describe(
         "near_last_moved": near_last * prior.has_moved,
         "log_from_last": prior.trust * log_length(from_last),
         "on_last_path": prior.trust * on_last_path,
+        "log_growth": prior.trust * log_length(growth),
+        "other_width": prior.trust * other_width,
         "appeared": appeared,
         "stood_there": max(1 - 4 * appeared, 0) if prior.appeared else 0.0,
     }

@@ -88,7 +88,9 @@ def best_of(probabilities: np.ndarray, options: Sequence[Option]) -> tuple[int, 
     if len(options) == 1:
         return 0, float(probabilities[0])
     places = np.array([option.path_px[-1] for option in options])
-    agree = np.linalg.norm(places[:, None] - places, axis=2) <= RIGHT_WITHIN_PX
+    agree = np.linalg.norm(places[:, None] - places, axis=2) <= [
+        [RIGHT_WITHIN_PX + each.width_px / 2] for each in options
+    ]
     pooled = agree @ probabilities
     best = int(np.argmax(probabilities * agree[pooled.argmax()]))
     return best, float(pooled[best])

@@ -20,7 +20,7 @@ ON_PATH_PX = 3.0
 SHORTEST_PATH_PX, SHORTEST_WIRE_PX = 5, 1.5
 CATHETER_FROM_MM = 1.3  # most wires are thinner than this, and most catheters wider
 NEAR_LAST_PX = 25.0
-KIND_PX = 150  # of shaft behind the tip that tell a lone device's kind
+KIND_PX, END_PX = 150, 30  # of shaft behind the tip that tell a lone device's kind
 
 
 class Context(NamedTuple):
@@ -45,6 +45,10 @@ JunctionFeatures = namedtuple("JunctionFeatures", Context._fields + Change._fiel
 
 class KindFeatures(NamedTuple):
     looks_like_catheter: float
+    end_looks_like_catheter: float
+    steepest_thinning: float  # anywhere along the shaft: a junction may have been missed
+    in_window: float
+    had_apart: float  # the wire led by too much to be inside the catheter now
     log_width: float
     wide: float  # against CATHETER_FROM_MM; 0 with no scale
     both_expected: float
@@ -114,7 +118,12 @@ class ShaftReader:
         seen = self._profile.seen[-KIND_PX:] + 1e-6
         share, width = (float(v[-KIND_PX:] @ seen / seen.sum()) for v in (self._profile.catheter, self._profile.width))
         log_width = math.log(width + 0.5)
-        features = KindFeatures(share, log_width, self._wide(log_width), self._hints.expect == "both", *self._had)
+        at_end = float(self._profile.catheter[-END_PX:] @ seen[-END_PX:] / seen[-END_PX:].sum())
+        thinning = change_at(self._profile, steepest_thinning(self._profile)).thinning_whole
+        lead_px = math.dist(*self._prior.tips) * self._zoom if self._had[0] else 0.0
+        apart = self._had[0] * min(lead_px / (2 * NEAR_LAST_PX), 1)
+        context = self._wide(log_width), self._hints.expect == "both", *self._had
+        features = KindFeatures(share, at_end, thinning, self._in_window, apart, log_width, *context)
         option = _Option(features, self._to_frame(self._path), width / self._zoom)
         return CATHETER if self._judge.each("kind", [option])[0] > 0.5 else GUIDEWIRE
 

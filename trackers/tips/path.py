@@ -30,7 +30,6 @@ class Route:
     path: np.ndarray  # (N, 2), about 1 px apart, from the entry
     score: float
     earned: float
-    left_over: float  # what the strands that it does not use would earn
     link_cost: float  # of its gaps and kinks
     start_mass: float  # of a tip's mark at its start
 
@@ -93,7 +92,7 @@ class RouteSearch:
         link_cost = sum(self._link[a, b] - 1 for a, b in pairwise(chain))
         start_mass = ways.mass[ways.reverse[chain[0]]]
         earned = self._worth[list(chain)].sum()
-        return Route(np.vstack(pieces), score, earned, self._worth.sum() / 2 - earned, link_cost, start_mass)
+        return Route(np.vstack(pieces), score, earned, link_cost, start_mass)
 
     def _search(self, start: np.ndarray) -> dict[int, tuple[float, tuple[int, ...]]]:
         best: dict[int, tuple[float, tuple[int, ...]]] = {}

@@ -7,15 +7,20 @@ from dataclasses import dataclass, replace
 import cv2
 import numpy as np
 
-from cathgym.imaging.backgrounds import Background
+from cathgym.imaging.backgrounds import USUAL_DOUBT, Background
 from cathgym.imaging.sampler import Sampler
-from cathgym.imaging.shaft import Shaft
+from cathgym.imaging.shaft import RIPPLE_STEP_PX, Shaft
+from cathgym.imaging.synthetic.courses import draw_shaft
 from cathgym.imaging.synthetic.scenes import DrawnScene
+from cathgym.trackers.hints import SIDES
 from cathgym.trackers.types import Clip, Sample
 
 SIZES_PX, SIZE_SHARES = (256, 352, 448), (0.15, 0.55, 0.3)
-EMPTY_SHARE = 0.2
+EMPTY_SHARE, JUST_IN_VIEW_SHARE = 0.15, 0.14
 LATE_SHARE = 0.08  # of clips whose devices start out of view
+BROKEN_SHARE = 0.35  # the network loses stretches of real shafts far more often than of drawn ones
+DECOY_SHARE, TOLD_APART_AFTER = 0.15, 2
+EMPTY_SIDE_PX = 512
 HEARTBEAT_FRAMES, BREATH_FRAMES = (4, 9), (20, 40)
 
 
@@ -61,8 +66,10 @@ def _hide_unseen_tips(sample: Sample) -> Sample:
     return replace(sample, tips_px=tips)
 
 
-def play(scene: DrawnScene, motion: Motion, frames: int, present: bool = True, late: bool = False) -> list[Sample]:
-    """The scene's own shaft is the deepest that the devices get."""
+def play(
+    scene: DrawnScene, motion: Motion, frames: int, present: bool = True, late: bool = False, decoy: bool = False
+) -> list[Sample]:
+    """The scene's own shaft is the deepest that the devices get. A `decoy` is a second device, which lies still."""
     sampler, full = scene.sampler, scene.shaft
     size = sampler.shape[0]
     beat_way, breath_way, pan_way = (np.array([math.cos(a), math.sin(a)]) for a in sampler.rng.uniform(0, 6.3, 3))
@@ -73,7 +80,9 @@ def play(scene: DrawnScene, motion: Motion, frames: int, present: bool = True, l
     speeds = np.full(2, motion.advance[0]) if lone else np.array(motion.advance)
     if scene.dye(1) is not None:  # the dye leaves from one place
         speeds[:] = 0
-    samples, before = [], None
+    samples, before, frames_in_view = [], None, 0
+    if decoy:
+        lying = -np.log(scene.renderer.shade(draw_shaft(sampler, scene.renderer.finishes[1].radius, True, False)))
     for frame in range(frames):
         short = np.where(speeds > 0, speeds * (frames - 1 - frame), -speeds * frame)
         if late:
@@ -84,7 +93,11 @@ def play(scene: DrawnScene, motion: Motion, frames: int, present: bool = True, l
         dye = scene.dye(min(max(dye_from + dye_rate * frame, 0), 1))
         if dye is not None:
             dye = cv2.warpAffine(dye, np.column_stack([np.eye(2), 2 / 3 * sway * beat_way]), (size, size))
-        sample, before = scene.expose(shaft, before, dye), shaft
+        sample, before = scene.expose(shaft, before, lying if decoy else dye), shaft
+        frames_in_view += bool(sample.mask.any())
+        if decoy and frames_in_view <= TOLD_APART_AFTER:  # until the real one has moved, either could be the device
+            doubt = 255 * cv2.dilate((lying > 0.2 * lying.max()).view(np.uint8), np.ones((9, 9), np.uint8))
+            sample = replace(sample, doubt=doubt if sample.doubt is None else np.maximum(sample.doubt, doubt))
         shift = sway / 3 * beat_way + motion.breathing * math.sin(breath * frame) * breath_way
         shift += motion.pan * frame * pan_way
         scale = (1 + motion.zoom) ** frame
@@ -101,19 +114,55 @@ def _entry(scene: DrawnScene) -> tuple[str, tuple[float, float]]:
     return min((x, "left"), (y, "top"), (size - x, "right"), (size - y, "bottom"))[1], (x, y)
 
 
+def _break_shaft(scene: DrawnScene) -> None:
+    """Fades a few stretches of the shaft, and now and then all of a lone wire but its end."""
+    sampler, (wire, catheter) = scene.sampler, scene.shaft.lengths_px
+    along, gains = RIPPLE_STEP_PX * np.arange(400), np.ones(400)  # back from the foremost tip
+    for _ in range(sampler.rng.integers(1, 5)):
+        start = sampler.log((20, 400))
+        gains[(along > start) & (along < start + sampler.log((6, 45)))] = sampler.linear((0.001, 0.35))
+    if not catheter and sampler.of(0.3):
+        gains[along > sampler.log((60, 220))] = 0.001
+    guidewire, sleeve = (
+        replace(finish, ripple=gains[round((max(wire, catheter) - length) / RIPPLE_STEP_PX) :])
+        for finish, length in zip(scene.renderer.finishes, (wire, catheter), strict=True)
+    )
+    scene.renderer.finishes = guidewire, sleeve
+
+
 def drawn_clip(seed: int, backgrounds: Sequence[Background] = (), frames: int | None = None) -> Clip:
     """A still or a short clip, with a random choice of the hints that a user might give."""
     rng = np.random.default_rng(seed)
     scene = DrawnScene(rng, int(rng.choice(SIZES_PX, p=SIZE_SHARES)), backgrounds=backgrounds)
     sampler = scene.sampler
+    if sampler.of(BROKEN_SHARE):
+        _break_shaft(scene)
+    if scene.dye(1) is None and sampler.of(JUST_IN_VIEW_SHARE):
+        withdrawn = max(max(scene.shaft.lengths_px) - sampler.linear((40, 100)), 0)
+        wire, catheter = np.maximum(np.subtract(scene.shaft.lengths_px, withdrawn), 0)
+        scene.shaft = Shaft(scene.shaft.points_px, (wire, catheter))
     present = not sampler.of(EMPTY_SHARE)
     frames = frames or (1 if sampler.of(0.55 if present else 0.8) else int(rng.integers(3, 8)))
-    samples = play(scene, Motion.draw(sampler, scene.real), frames, present, frames > 1 and sampler.of(LATE_SHARE))
+    if frames > 1 and present and scene.dye(1) is None and sampler.of(DECOY_SHARE):
+        samples = play(scene, Motion((sampler.linear((4, 14)),) * 2), frames + 3, True, sampler.of(0.5), True)
+    else:
+        samples = play(scene, Motion.draw(sampler, scene.real), frames, present, frames > 1 and sampler.of(LATE_SHARE))
     side, pixel = _entry(scene)
     catheter_mm = sampler.log((1.6, 2.1), (1.0, 2.6))
     return Clip(
         samples,
         entry=side if sampler.of(0.55) else pixel if sampler.of(0.3) else None,
         mm_per_px=catheter_mm / (2 * scene.renderer.finishes[1].radius) if sampler.of(0.7, 0.25) else None,
-        expect="both" if min(scene.shaft.lengths_px) > 0 and sampler.of(0.15) else None,
+        expect="both" if min(scene.shaft.lengths_px) > 0 and sampler.of(0.25) else None,
     )
+
+
+def empty_clip(seed: int, radiographs: Sequence[Background]) -> Clip:
+    """A whole real picture with nothing drawn on it: its letters, skin lines and edges are no device."""
+    sampler = Sampler(np.random.default_rng(seed), (EMPTY_SIDE_PX,) * 2, wide=True)
+    picture = sampler.one_of(radiographs).load()
+    level = cv2.resize(picture, sampler.shape, interpolation=cv2.INTER_AREA) / np.float32(picture.max() or 1)
+    image = np.exp(-sampler.log((0.7, 2.5)) * level) if sampler.of(0.7) else 1 - level
+    doubt = np.full(sampler.shape, round(255 * USUAL_DOUBT), np.uint8)
+    sample = Sample(image.astype(np.float32), 0 * doubt, np.full((2, 2), np.nan), doubt=doubt)
+    return Clip([sample], sampler.one_of(list(SIDES)) if sampler.of(0.4) else None)

@@ -1,31 +1,39 @@
 """The segmenter's training data: one exposure of each of endless random scenes."""
 
 from collections.abc import Sequence
-from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 from cathgym.imaging.backgrounds import Background, list_backgrounds
 from cathgym.imaging.shaft import Shaft
+from cathgym.imaging.synthetic.real_catheters import read_catheters, real_catheter
 from cathgym.imaging.synthetic.scenes import REAL_SHARE, DrawnScene
 from cathgym.trackers.types import Data, Sample
 
 SYNTHETIC = {"synthetic": True, "synthetic-bench": False}  # whether the ranges are wide
-VALIDATION_SAMPLES = 128
+VALIDATION_SAMPLES, SIDE_PX = 128, 160
+REAL_CATHETER_EVERY = 11  # samples
 
 
-def synthetic_data(name: str, backgrounds: Path | None = None) -> Data:
+def synthetic_data(name: str, backgrounds: Path | None = None, catheters: Path | None = None) -> Data:
     """Endless training pictures, and fixed ones for validation. Seeds under 2**31 are left for evaluation."""
     pictures = list_backgrounds(backgrounds) if backgrounds else ()
-    draw = partial(synthetic_sample, wide=SYNTHETIC[name], backgrounds=pictures)
+    real = read_catheters(catheters, pictures) if catheters else []
+
+    def draw(seed: int) -> Sample:
+        if real and seed % REAL_CATHETER_EVERY == 0:
+            return real_catheter(real, seed, SIDE_PX)
+        return synthetic_sample(seed, SIDE_PX, SYNTHETIC[name], pictures)
+
     described = f"{name} on {len(pictures)} real backgrounds" if pictures else name
+    described += f", with {len(real)} real catheters" if real else ""
     return Data(described, draw, [draw(2**31 + i) for i in range(VALIDATION_SAMPLES)], varied=True)
 
 
 def synthetic_sample(
     seed: int,
-    size: int = 160,
+    size: int = SIDE_PX,
     wide: bool = True,
     backgrounds: Sequence[Background] = (),
     real_share: float = REAL_SHARE,
