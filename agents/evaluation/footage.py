@@ -15,7 +15,7 @@ from cathgym.trackers.segmentation.preprocess import check_frame, to_grey
 from cathgym.trackers.types import Clip, Sample
 
 EMPTY_SHARE = 0.2
-SIMULATED_EVERY, REAL_EVERY = 7, 8  # of eight clips, one has a real catheter and one is a real picture with none
+SIMULATED_EVERY, REAL_EVERY = 6, 8  # of eight clips, one has a real catheter and one is a real picture with none
 
 
 def _truth(env: SimulatedEnv, info: dict[str, Any], continues: bool) -> Truth:
@@ -42,19 +42,19 @@ def simulated_footage(seeds: range, steps: int = 60, **settings: Any) -> Iterato
 
 
 def simulated_clip(seed: int) -> Clip:
-    """A few frames from the middle of a random episode on either anatomy; one in five shows no device."""
+    """Some frames from the middle of a random episode on either anatomy; one in five shows no device."""
     rng = np.random.default_rng(seed)
     present = rng.random() > EMPTY_SHARE
     env = SimulatedEnv(
         scenario=str(rng.choice(["phantom", "arch"])),
         engine="rod",
-        imaging=str(rng.choice(["fluoro", "camera"], p=[0.6, 0.4])),
+        imaging=str(rng.choice(["fluoro", "camera"], p=[0.7, 0.3])),
         degrade={"contrast": float(present)},
     )
     env.reset(seed=seed)
     hinted = rng.random() < (0.75 if present else 0.3)
     expect = "both" if rng.random() < 0.7 else None
-    skipped, frames = rng.integers(60) * (rng.random() < 0.7), rng.integers(2, 12) if present else 1
+    skipped, frames = rng.integers(60) * (rng.random() < 0.55), rng.integers(8, 36) if present else 1
     samples, drift = [], rng.uniform([0, 0, -0.3, 0], [0.7, 0, 0.7, 0])
     for step in range(skipped + frames):
         info = env.step(np.clip(drift + rng.uniform(-1, 1, 4), -1, 1))[4]

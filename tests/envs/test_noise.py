@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from cathgym.agents.evaluation.noise_fit import Track, fit_noise
-from cathgym.envs.noise import PAPER_ERRORS_MM, NoiseModel, NoisyTracker, load_noise
+from cathgym.envs.noise import PAPER_ERRORS_MM, NoiseModel, NoisyTracker, draw_model, load_noise
 
 TRUE = np.array([[(50.0, 0), (48, 0), (46, 0)], [(10, 0), (8, 0), (6, 0)]])
 
@@ -66,3 +66,12 @@ def test_fits_to_labelled_footage(cli, video, clip, tmp_path):
         "noise.toml",
     )
     assert load_noise("noise.toml")[0].jitter_mm[0] == pytest.approx(1, abs=0.35)
+
+
+def test_a_rare_long_error_gets_a_model_and_a_weight_of_its_own():
+    true = np.zeros((40, 2, 3, 2)) + np.arange(3)[:, None]
+    tracks = [Track(true + 0.1, np.ones((40, 2), bool), true) for _ in range(96)]
+    tracks[0].seen[10:25, 0] += 30
+    models, rng = fit_noise(tracks), np.random.default_rng(0)
+    assert models[-1].outlier_frames == 15 and not any(model.outliers[0] for model in models[:-1])
+    assert np.mean([draw_model(models, rng) is models[-1] for _ in range(4000)]) == pytest.approx(1 / 96, abs=0.005)

@@ -28,6 +28,8 @@ STARTING_WEIGHTS = {
     "kind": {"bias": -2.0, "looks_like_catheter": 4.0},
 }
 ROUNDS = (0.15, 0.85)  # the shares of the clips; each round is tracked with the last one's weights
+# Frames between whole looks, and the most frames to track so. Searches are rare in a good track, and matter most.
+LOOKS = ((1, 6), (60, None), (3, 10), (60, None), (60, None))
 ONE_OF = ("tip", "junction")  # the questions whose options compete
 UNITS = 8
 CLIPS_A_TASK = 24
@@ -138,10 +140,10 @@ def examine(segmenter: Any, questions: dict[str, Weights], draw: Callable[[int],
     """Tracks the clips of these numbers."""
     examiner = _Examiner(questions)
     for number in numbers:
-        clip, look_every = draw(number), (1, 3, 60)[number % 3]  # searches are rare in a good track, and matter most
+        clip, (look_every, frames) = draw(number), LOOKS[number % len(LOOKS)]
         settings: dict[str, Any] = {"expect": clip.expect, "tip": clip.tip, "look_every": look_every}
         tracker = Tracker(clip.entry, clip.mm_per_px, segmenter, judge=examiner, **settings)
-        for sample in clip.samples:
+        for sample in clip.samples[:frames]:
             examiner.show(sample)
             tracker.update(sample.image)
     return dict(examiner.answered)

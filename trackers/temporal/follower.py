@@ -19,6 +19,7 @@ BEYOND_DOUBT = 0.95  # a first reading this sure needs no thorough search
 ALL_BUT_FOUND = 0.85
 STILL_SURE = 0.7  # a reading this sure that carries on a track needs none either
 RETRY_EVERY = 15  # frames between thorough searches while nothing is found
+FRESHLY_LOST = 8  # for so many frames after a loss, every search is thorough
 DOUBTFUL_EVERY = 4  # frames between whole looks for a track that is in doubt
 INTRODUCER_PX = 16  # from the shaft's start: where a catheter's tip would first show
 
@@ -58,7 +59,7 @@ class Follower:
             detection, preparation = self._search(detection, replace(hints, tip=self._first_tip))
             self.path_px = detection.path
         found = self._track.admit(detection, self._min_confidence, prepared.preparation.zoom)
-        if found.any():
+        if found.any() and (not self._locked or self._lost >= RETRY_EVERY):  # one odd frame must not change the zoom
             self._locked = preparation
             if preparation != prepared.preparation:
                 self._background, prepared = StillBackground(), prepared.prepared_as(preparation)
@@ -70,7 +71,7 @@ class Follower:
     def _whole_look_is_due(self, prepared: PreparedFrame) -> bool:
         """Now and then; and soon for a lock that is weak, or that has never moved while something else does."""
         track, since = self._track, self._since_whole
-        if since >= self._look_every:
+        if since >= self._look_every or track.doubts_a_jump:
             return True
         if not track.is_live or track.has_moved or since % DOUBTFUL_EVERY:
             return False
@@ -100,8 +101,11 @@ class Follower:
         reading = search.quick(segmented)
         retry = self._lost % RETRY_EVERY == 0
         if self._locked:
-            freshly_lost = self._lost < DOUBTFUL_EVERY and reading[0].path is not None
+            freshly_lost = self._lost < FRESHLY_LOST and reading[0].path is not None
             if reading[0].confidence.max() < STILL_SURE and (retry or freshly_lost):
+                paths = [path for path in (reading[0].path, self._track.path) if path is not None]
+                if segmented.region is None and len(paths) == 2:  # the device is on one of them, if it is in view
+                    segmented = segment_region(self._segmenter, prepared, region_round(prepared, np.vstack(paths)))
                 return search.thorough(segmented, self._working_zoom)
         elif retry:
             if least_confidence(reading[0]) < BEYOND_DOUBT:

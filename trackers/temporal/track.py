@@ -48,6 +48,11 @@ class Track:
         """Whether the last frame had a device."""
         return not (self.missed.all() or np.isnan(self.tips).all())
 
+    @property
+    def doubts_a_jump(self) -> bool:
+        """Whether the last frame had a tip far off, which the next must repeat."""
+        return bool(np.isfinite(self._refused).any())
+
     def prior(self, appeared: Callable[[np.ndarray], np.ndarray] | None = None) -> Prior:
         return Prior(self._together, self.path, self._width_px, self.trust, self.has_moved, appeared)
 

@@ -8,7 +8,7 @@ import cv2
 import numpy as np
 
 from cathgym.imaging.backgrounds import USUAL_DOUBT, Background
-from cathgym.imaging.sampler import Sampler
+from cathgym.imaging.sampler import Sampler, blur
 from cathgym.imaging.shaft import RIPPLE_STEP_PX, Shaft
 from cathgym.imaging.synthetic.courses import draw_shaft
 from cathgym.imaging.synthetic.scenes import DrawnScene
@@ -20,6 +20,7 @@ EMPTY_SHARE, JUST_IN_VIEW_SHARE = 0.15, 0.14
 LATE_SHARE = 0.08  # of clips whose devices start out of view
 BROKEN_SHARE = 0.35  # the network loses stretches of real shafts far more often than of drawn ones
 DECOY_SHARE, TOLD_APART_AFTER = 0.15, 2
+FITTING_SHARE = 0.15  # of stills
 EMPTY_SIDE_PX = 512
 HEARTBEAT_FRAMES, BREATH_FRAMES = (4, 9), (20, 40)
 
@@ -130,6 +131,17 @@ def _break_shaft(scene: DrawnScene) -> None:
     scene.renderer.finishes = guidewire, sleeve
 
 
+def _behind_fitting(sample: Sample, scene: DrawnScene) -> Sample:
+    """A dark disc hides a long stretch of the shaft, but no tip."""
+    sampler = scene.sampler
+    centre, radius = sampler.rng.choice(scene.shaft.points_px[:, :2]), sampler.log((20, 80))
+    if (np.linalg.norm(sample.tips_px - centre, axis=1) < radius + 30).any():
+        return sample
+    disc = cv2.circle(sampler.blank(), centre.astype(int).tolist(), round(radius), 1.0, -1)
+    metal = np.median(sample.image) * sampler.log((0.12, 0.45)) * np.exp(0.25 * sampler.field(12))
+    return replace(sample, image=(sample.image + blur(disc, 1.0) * (metal - sample.image)).astype(np.float32))
+
+
 def drawn_clip(seed: int, backgrounds: Sequence[Background] = (), frames: int | None = None) -> Clip:
     """A still or a short clip, with a random choice of the hints that a user might give."""
     rng = np.random.default_rng(seed)
@@ -147,6 +159,8 @@ def drawn_clip(seed: int, backgrounds: Sequence[Background] = (), frames: int | 
         samples = play(scene, Motion((sampler.linear((4, 14)),) * 2), frames + 3, True, sampler.of(0.5), True)
     else:
         samples = play(scene, Motion.draw(sampler, scene.real), frames, present, frames > 1 and sampler.of(LATE_SHARE))
+    if frames == 1 and sampler.of(FITTING_SHARE):
+        samples = [_behind_fitting(samples[0], scene)]
     side, pixel = _entry(scene)
     catheter_mm = sampler.log((1.6, 2.1), (1.0, 2.6))
     return Clip(
