@@ -90,7 +90,12 @@ class SimulatedEnv(gym.Env[np.ndarray, np.ndarray]):
         self._frames = observation == "frames"
         self._builder = ObservationBuilder(2 * devices, roadmap, devices)
         self.roadmap, self.devices = roadmap, devices
-        self.tracking_defaults = {"roadmap": roadmap, "devices": devices, "point_spacing_mm": self.point_spacing_mm}
+        self.tracking_defaults: dict[str, Any] = {
+            "roadmap": roadmap,
+            "devices": devices,
+            "point_spacing_mm": self.point_spacing_mm,
+        }
+        self.tracking_defaults["expect"] = "both" if devices == 2 else None
         self._shape_shares = np.linspace(1, 0, shape_points)  # of each inserted length, from the tip
         self.layout = self._builder.layout
         self.action_space = Box(-1, 1, (2 * devices,), np.float32)
@@ -300,10 +305,7 @@ def make_simulated(
         return SimulatedEnv(observation=observation, **settings)
     from cathgym.envs.wrapper import TrackedObservation
 
-    env = SimulatedEnv(observation="frames", **settings)
-    if env.devices == 2 and "tracker" not in tracking:
-        tracking = {"expect": "both"} | tracking
-    return TrackedObservation(env, **tracking)
+    return TrackedObservation(SimulatedEnv(observation="frames", **settings), **tracking)
 
 
 make_simulated.metadata = RENDER_METADATA  # type: ignore[attr-defined]

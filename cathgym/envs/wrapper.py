@@ -101,6 +101,8 @@ class TrackedObservation(gym.Wrapper, gym.utils.RecordConstructorArgs):
         self._scale_action: ActionScale = ActionScale(env.action_space)
         self._builder: ObservationBuilder = ObservationBuilder(self._scale_action.size, self.roadmap, self.devices)
         self.observation_space, self.layout = self._builder.space, self._builder.layout
+        if tracker in (None, "bundled"):
+            tracker_settings = {"expect": inherited.get("expect")} | tracker_settings
         loaded = load_tracker(tracker, point_spacing_mm=point_spacing_mm, **tracker_settings)
         shared = loaded.tracker if isinstance(loaded, UserTracker) else loaded
         self._tracker: Lease[Tracker | UserTracker] = Lease("tracker", loaded, shared)
