@@ -12,6 +12,7 @@ from cathgym.trackers.segmentation.preprocess import PreparedFrame
 # The channels of the maps. Only the compact network gives the last two, which mark tips.
 DEVICE, IS_CATHETER, FREE_END, JUNCTION = range(4)
 TILE_PX, TILE_STEP_PX, TILED_FROM_PX = 512, 256, 1024
+SCRAP_SHARE = 0.25  # a piece that is this small against the largest may run out of a region
 RIM_PX = 4  # a device this near a region's cut edge runs out of it
 
 Network = Callable[[np.ndarray, float], np.ndarray]  # a grey image and its white level in, maps out
@@ -65,7 +66,9 @@ def holds_whole_device(segmented: Segmented) -> bool:
     """Whether its region shows a device, and none that runs out of it."""
     assert segmented.region is not None
     (rows, columns), (height, width) = segmented.region, segmented.prepared.grey.shape
-    device = segmented.maps[DEVICE, rows, columns] > 0.5
+    _, labels, stats, _ = cv2.connectedComponentsWithStats((segmented.maps[DEVICE, rows, columns] > 0.5).view(np.uint8))
+    areas = np.append(0, stats[1:, cv2.CC_STAT_AREA])
+    device = (areas > SCRAP_SHARE * areas.max())[labels]
     rims = (device[:RIM_PX], device[-RIM_PX:], device[:, :RIM_PX], device[:, -RIM_PX:])
     cut = (rows.start > 0, rows.stop < height, columns.start > 0, columns.stop < width)
     return bool(device.any()) and not any(is_cut and rim.any() for rim, is_cut in zip(rims, cut, strict=True))
