@@ -78,7 +78,7 @@ def play(
     dye_from, dye_rate = sampler.linear((-0.2, 0.6)), sampler.linear((0.08, 0.3))
     toward_tip = np.linspace(0.2, 1, len(full.points_px))[:, None] ** 2 * np.append(beat_way, 0)
     lone = min(full.lengths_px) == 0 or full.lengths_px[0] <= full.lengths_px[1]
-    speeds = np.full(2, motion.advance[0]) if lone else np.array(motion.advance)
+    speeds = np.array((motion.advance[0],) * 2 if lone else motion.advance, float)
     if scene.dye(1) is not None:  # the dye leaves from one place
         speeds[:] = 0
     samples, before, frames_in_view = [], None, 0
