@@ -94,8 +94,8 @@ class SimulatedEnv(gym.Env[np.ndarray, np.ndarray]):
             "roadmap": roadmap,
             "devices": devices,
             "point_spacing_mm": self.point_spacing_mm,
+            "expect": "both" if devices == 2 else None,
         }
-        self.tracking_defaults["expect"] = "both" if devices == 2 else None
         self._shape_shares = np.linspace(1, 0, shape_points)  # of each inserted length, from the tip
         self.layout = self._builder.layout
         self.action_space = Box(-1, 1, (2 * devices,), np.float32)

@@ -30,7 +30,7 @@ LEAST_STEP_S = 0.06  # frames that are closer in time teach nothing new
 SMALLEST_SIDE_PX = 96
 BACKGROUND_PERCENTILE = 80  # of a pixel's levels: a dark device drops out unless it lies there nearly always
 STILL_VIEW = 0.6  # the most of the background's coarse detail that may change from frame to frame
-MOVED_SPREADS = 4.5
+MOVED_SPREADS, MOVED_SIGMA_PX = 4.5, 1.2
 SURE, STEADY_FRAMES, STEADY_STEP_PX, TRAVEL_PX = 0.85, 4, 35.0, 10.0
 CORRIDOR_PX, BEHIND_PX = 17, 80  # round a traced shaft and back from its start, a line may be the device
 USUAL_DOUBT = 0.3  # where the view moves, a device that was not tracked may lie anywhere
@@ -104,10 +104,10 @@ def lessons_of(clip: Clip, segmenter: Segmenter) -> list[Lesson]:
     # With no moving track to go by, whatever the tracker is sure of may be a device that stands still.
     suspects = steady if steady and still else plain
     corridor = _corridor(background.shape, list(suspects.values())) if still else None
-    lessons = []
+    lessons, still_detail = [], _detail(background, MOVED_SIGMA_PX)
     for number, sample in enumerate(clip.samples):
         if corridor is not None:
-            doubt = 255 * (corridor | _moved(sample.image, background))
+            doubt = 255 * (corridor | _moved(sample.image, still_detail))
         else:
             near = [traced for at, traced in suspects.items() if abs(at - number) <= STEADY_FRAMES]
             doubt = np.maximum(255 * _corridor(background.shape, near), round(255 * USUAL_DOUBT))
@@ -131,8 +131,8 @@ def _view_is_still(frames: list[np.ndarray], background: np.ndarray) -> bool:
     return bool(np.median(changes) < STILL_VIEW * np.abs(detail).mean())
 
 
-def _moved(frame: np.ndarray, background: np.ndarray) -> np.ndarray:
-    change = np.abs(_detail(frame, 1.2) - _detail(background, 1.2))
+def _moved(frame: np.ndarray, still_detail: np.ndarray) -> np.ndarray:
+    change = np.abs(_detail(frame, MOVED_SIGMA_PX) - still_detail)
     moved = change > MOVED_SPREADS * 1.5 * np.median(change[::4, ::4]) + 0.005
     return cv2.dilate(moved.view(np.uint8), np.ones((9, 9), np.uint8))
 

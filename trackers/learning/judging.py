@@ -4,6 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -74,10 +75,7 @@ class _Examiner(Judge):
         tips, path = self._sample.tips_px, option.path_px
         has_wire = bool(np.isfinite(tips[GUIDEWIRE, 0]))
         foremost = GUIDEWIRE if has_wire else CATHETER
-
-        def ends_at(device: int) -> bool:
-            return math.dist(path[-1], tips[device]) <= RIGHT_WITHIN_PX + option.width_px
-
+        ends_at = partial(self._ends_at, option)
         on_shaft = values_at(self._near_shaft, path).mean()
         if question == "kind":
             return not has_wire if ends_at(GUIDEWIRE) != ends_at(CATHETER) and ends_at(foremost) else None
@@ -90,10 +88,12 @@ class _Examiner(Judge):
             return None
         return bool(on_shaft > ON_SHAFT_SHARE) if question == "shaft" else ends_at(foremost)
 
+    def _ends_at(self, option: Option, device: int) -> bool:
+        return math.dist(option.path_px[-1], self._sample.tips_px[device]) <= RIGHT_WITHIN_PX + option.width_px
+
     def _is_bare_catheter(self, option: Option) -> bool:
         """At first sight it ends at the catheter's tip. If the wire cannot be seen, no answer is better."""
-        reach_px = RIGHT_WITHIN_PX + option.width_px
-        return not option.features.tracked and math.dist(option.path_px[-1], self._sample.tips_px[CATHETER]) <= reach_px
+        return not option.features.tracked and self._ends_at(option, CATHETER)
 
     def _may_be_unlabelled_device(self, option: Option) -> bool:
         """A long, clear line where a real background is likely to hold a device of its own."""

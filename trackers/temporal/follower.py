@@ -33,7 +33,7 @@ class Follower:
 
     def reset(self, hints: Hints) -> None:
         self._track, self._background = Track(hints.tip), StillBackground()
-        self._locked: Preparation | None = None  # as the last search that found a device had it
+        self._locked: Preparation | None = None  # as the search that began this track had it
         self._first_tip = hints.tip
         self._since_search = self._since_whole = self._lost = 0
         self.path_px: np.ndarray | None = None

@@ -46,7 +46,7 @@ class Track:
     @property
     def is_live(self) -> bool:
         """Whether the last frame had a device."""
-        return not (self.missed.all() or np.isnan(self.tips).all())
+        return not np.isnan(self.tips).all()
 
     @property
     def doubts_a_jump(self) -> bool:
@@ -87,7 +87,7 @@ class Track:
 
     def _note(self, detection: Detection, found: np.ndarray, zoom: float) -> None:
         foremost = self.tips[int(not found[GUIDEWIRE])]
-        last_foremost = self._together[int(np.isnan(self._together[GUIDEWIRE, 0]))]
+        last_foremost = self.prior().foremost
         if np.isnan(self._first[0]) or math.dist(foremost, last_foremost) * zoom > JUMP_PX:  # another lock
             self._first, self.has_moved = foremost, False
         self.has_moved |= math.dist(foremost, self._first) * zoom > TRAVEL_PX

@@ -1,7 +1,6 @@
 """Following known tips in small windows. Whenever that is in doubt, it declines."""
 
 import math
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -14,7 +13,7 @@ from cathgym.trackers.temporal.background import StillBackground
 from cathgym.trackers.temporal.track import Track
 from cathgym.trackers.tips.detect import LIKELY, assign_devices
 from cathgym.trackers.tips.features import TAIL_PX, log_length
-from cathgym.trackers.tips.judge import Judge
+from cathgym.trackers.tips.judge import Judge, Place
 from cathgym.trackers.tips.junction import ShaftReader, Tip
 from cathgym.trackers.tips.ridges import (
     cross_section,
@@ -53,13 +52,6 @@ class EndFeatures(NamedTuple):
     turned: float  # against the last frame's heading, from 0 to 2
     large_window: float
     trust: float
-
-
-@dataclass(frozen=True)
-class _End:
-    features: EndFeatures
-    path_px: np.ndarray
-    width_px: float
 
 
 class Windows:
@@ -161,7 +153,7 @@ class Windows:
             trust=self._track.trust,
         )
         points_px = self._prepared.to_frame(three_points(shaft, self._hints.spacing_px(zoom)) + self._origin)
-        end = _End(features, points_px[::-1], cross_section(device, *back, *heading)[1] / zoom)
+        end = Place(features, points_px[::-1], cross_section(device, *back, *heading)[1] / zoom)
         probability = float(self._judge.each("window", [end])[0])
         return (Tip(points_px, probability), shaft[::-1].copy()) if probability >= FOLLOWED else None
 

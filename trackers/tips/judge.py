@@ -11,6 +11,7 @@ Every decision about a tip is one of these questions:
 
 import json
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from typing import Any, Protocol
@@ -38,6 +39,15 @@ class Option(Protocol):
 
     @property
     def width_px(self) -> float: ...
+
+
+@dataclass(frozen=True)
+class Place:
+    """An `Option` that is nothing more."""
+
+    features: Any
+    path_px: np.ndarray
+    width_px: float
 
 
 class Weights(BaseModel):

@@ -3,14 +3,15 @@
 import math
 from collections import namedtuple
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from cathgym.trackers.hints import Hints, Prior
 from cathgym.trackers.segmentation.maps import DEVICE, FREE_END, IS_CATHETER, JUNCTION
 from cathgym.trackers.segmentation.preprocess import BLACK_LEVEL, PreparedFrame
-from cathgym.trackers.tips.judge import Judge, best_of
+from cathgym.trackers.tips.candidates import NEAR_LAST_PX
+from cathgym.trackers.tips.judge import Judge, Place, best_of
 from cathgym.trackers.tips.ridges import log_mass, mass_at, nearest_on, profile_along, spots, three_points
 from cathgym.trackers.tips.thinning import Change, change_at, steepest_thinning
 from cathgym.trackers.types import CATHETER, GUIDEWIRE
@@ -19,7 +20,6 @@ MARK_FLOOR, MAX_MARKS = 0.003, 4
 ON_PATH_PX = 3.0
 SHORTEST_PATH_PX, SHORTEST_WIRE_PX = 5, 1.5
 CATHETER_FROM_MM = 1.3  # most wires are thinner than this, and most catheters wider
-NEAR_LAST_PX = 25.0
 KIND_PX, END_PX = 150, 30  # of shaft behind the tip that tell a lone device's kind
 
 
@@ -55,13 +55,6 @@ class KindFeatures(NamedTuple):
     had_both: float
     had_catheter_only: float
     had_wire_only: float
-
-
-@dataclass(frozen=True)
-class _Option:
-    features: Any
-    path_px: np.ndarray
-    width_px: float
 
 
 @dataclass(frozen=True)
@@ -124,14 +117,14 @@ class ShaftReader:
         apart = self._had[0] * min(lead_px / (2 * NEAR_LAST_PX), 1)
         context = self._wide(log_width), self._hints.expect == "both", *self._had
         features = KindFeatures(share, at_end, thinning, self._in_window, apart, log_width, *context)
-        option = _Option(features, self._to_frame(self._path), width / self._zoom)
+        option = Place(features, self._to_frame(self._path), width / self._zoom)
         return CATHETER if self._judge.each("kind", [option])[0] > 0.5 else GUIDEWIRE
 
     def points_px(self, path: np.ndarray) -> np.ndarray:
         """T0 to T2 in the frame, for a path that ends at a tip."""
         return self._to_frame(three_points(path[::-1].copy(), self._hints.spacing_px(self._zoom)))
 
-    def _junction_option(self, at: int, x: float, y: float, mass: float) -> _Option:
+    def _junction_option(self, at: int, x: float, y: float, mass: float) -> Place:
         change, free_ends = change_at(self._profile, at), self._maps[FREE_END]
         place_px = self._to_frame(np.array([[x, y]]))
         from_last = math.dist(place_px[0], self._prior.tips[CATHETER]) * self._zoom if self._had[0] else np.inf
@@ -147,7 +140,7 @@ class ShaftReader:
             self._in_window,
             *self._had,
         )
-        return _Option(JunctionFeatures._make(context + change), place_px, math.exp(change.width_before) / self._zoom)
+        return Place(JunctionFeatures._make(context + change), place_px, math.exp(change.width_before) / self._zoom)
 
     def _wide(self, log_width: float) -> float:
         if not self._hints.mm_per_px:

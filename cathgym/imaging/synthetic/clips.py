@@ -142,7 +142,7 @@ def _behind_fitting(sample: Sample, scene: DrawnScene) -> Sample:
     return replace(sample, image=(sample.image + blur(disc, 1.0) * (metal - sample.image)).astype(np.float32))
 
 
-def drawn_clip(seed: int, backgrounds: Sequence[Background] = (), frames: int | None = None) -> Clip:
+def drawn_clip(seed: int, backgrounds: Sequence[Background] = ()) -> Clip:
     """A still or a short clip, with a random choice of the hints that a user might give."""
     rng = np.random.default_rng(seed)
     scene = DrawnScene(rng, int(rng.choice(SIZES_PX, p=SIZE_SHARES)), backgrounds=backgrounds)
@@ -154,7 +154,7 @@ def drawn_clip(seed: int, backgrounds: Sequence[Background] = (), frames: int | 
         wire, catheter = np.maximum(np.subtract(scene.shaft.lengths_px, withdrawn), 0)
         scene.shaft = Shaft(scene.shaft.points_px, (wire, catheter))
     present = not sampler.of(EMPTY_SHARE)
-    frames = frames or (1 if sampler.of(0.55 if present else 0.8) else int(rng.integers(3, 8)))
+    frames = 1 if sampler.of(0.55 if present else 0.8) else int(rng.integers(3, 8))
     if frames > 1 and present and scene.dye(1) is None and sampler.of(DECOY_SHARE):
         samples = play(scene, Motion((sampler.linear((4, 14)),) * 2), frames + 3, True, sampler.of(0.5), True)
     else:
