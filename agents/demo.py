@@ -12,10 +12,12 @@ from cathgym.agents.policies import load_policy
 from cathgym.agents.run_scenario import env_and_settings
 from cathgym.envs.observation import CONTROL_HZ
 from cathgym.errors import UserError
-from cathgym.storage.output import replacing
-from cathgym.trackers.io.writers import Movie
+from cathgym.storage.claims import check_output
+from cathgym.storage.folders import filling, locked
+from cathgym.trackers.io.writers import filming
 
 FILMS = ("demo.mp4", "demo.gif")
+DEMO = "demo"  # the kind that they are marked as
 
 
 def record_demo(
@@ -26,8 +28,11 @@ def record_demo(
     loaded, clock = load_policy(policy, env_id, vecnormalize=vecnormalize), count(0, 1 / CONTROL_HZ)
     episodes, failure = [], None
     with closing(evaluation_env(loaded, env_id, settings | {"render_mode": "rgb_array"})) as env, ExitStack() as stack:
-        drafts = [stack.enter_context(replacing(out / name)) for name in FILMS]
-        movies = [stack.enter_context(closing(Movie(draft))) for draft in drafts]
+        stack.enter_context(locked(out))
+        for name in FILMS:
+            check_output(out / name, DEMO)
+        draft = stack.enter_context(filling(out))
+        movies = [stack.enter_context(filming(draft / name, DEMO)) for name in FILMS]
 
         def film(info: dict[str, Any]) -> None:
             image: Any = env.render()

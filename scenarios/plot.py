@@ -9,6 +9,9 @@ from matplotlib.patches import Rectangle
 
 from cathgym.scenarios.scenario import Scenario
 from cathgym.scenarios.tree import arc_lengths, rows_at
+from cathgym.storage.output import write_figure
+
+PLOT = "scenario plot"  # the kind that its file is marked as
 
 
 def draw_scenario(scenario: Scenario, path: Path) -> None:
@@ -54,4 +57,4 @@ def draw_scenario(scenario: Scenario, path: Path) -> None:
         axes.set_aspect("equal", "datalim")
         axes.set(xlabel="depth (mm)" if across else "x (mm)", ylabel="y (mm)")
         axes.invert_yaxis()
-    figure.savefig(path, dpi=110)
+    write_figure(path, figure, PLOT, dpi=110)

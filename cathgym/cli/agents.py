@@ -237,9 +237,10 @@ def fit(
     """Fit to the tracker's errors in the simulator, or on labelled footage."""
     from cathgym.agents.evaluation.noise_fit import fit_noise, labelled_tracks, simulated_tracks
     from cathgym.envs.noise import noise_toml
+    from cathgym.storage.claims import check_output
     from cathgym.storage.output import write_whole
 
-    c.refuse_existing(out)
+    check_output(out, inputs=[tips, labels])
     if tips or labels:
         if not (tips and labels and mm_per_px and mm_per_px > 0):
             raise UserError("fitting to footage needs --tips, --labels and a positive --mm-per-px")

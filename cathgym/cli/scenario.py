@@ -27,9 +27,10 @@ def import_(
     from cathgym.scenarios.files import scenario_toml
     from cathgym.scenarios.importers.centrelines import read_curves
     from cathgym.scenarios.importers.proposal import propose_scenario
+    from cathgym.storage.claims import check_output
     from cathgym.storage.output import write_whole
 
-    c.refuse_existing(out)
+    check_output(out, inputs=[source])
     try:
         near = None if entry is None else np.array([*entry.split(","), 0][:3], float).reshape(3)
     except ValueError:
@@ -46,12 +47,13 @@ def show(
 ) -> None:
     """Draw a scenario."""
     from cathgym.scenarios import load_scenario
-    from cathgym.scenarios.plot import draw_scenario
-    from cathgym.storage.output import replacing
+    from cathgym.scenarios.plot import PLOT, draw_scenario
+    from cathgym.storage.claims import check_output, free_name
 
-    loaded, out = load_scenario(scenario), out or Path(f"{Path(scenario).stem}.png")
+    loaded = load_scenario(scenario)
+    out = out or free_name(Path(f"{Path(scenario).stem}.png"), "", PLOT)  # the picture that it came from may lie here
     if out.suffix.lower() not in (".png", ".pdf", ".svg"):
         raise UserError(f"{out} must end in .png, .pdf or .svg")
-    with replacing(out) as draft:
-        draw_scenario(loaded, draft)
+    check_output(out, PLOT, [scenario])
+    draw_scenario(loaded, out)
     print(f"wrote {out}: {len(loaded.tree.branches)} branches, {len(loaded.targets)} target stretches")

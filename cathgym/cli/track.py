@@ -10,6 +10,7 @@ from typer import Argument, Option
 from cathgym.cli import console as c
 from cathgym.errors import UserError
 
+OVERLAY = "tracking overlay"  # the kind that its file is marked as
 LITTLE_FOUND = 0.5  # the share of frames with no tip from which the command gives advice
 ADVICE = {
     "overlay": "--overlay seen.mp4 draws the best rejected path in red dashes",
@@ -47,7 +48,8 @@ def track(
     d_max: Annotated[float, Option(min=0, help="Paper preset: px from the tip to a kept component.")] = 30,
 ) -> None:
     """Track the guidewire's and catheter's tips in footage."""
-    from cathgym.storage.output import growing
+    from cathgym.storage.claims import check_output
+    from cathgym.storage.growing import growing, is_stream
     from cathgym.trackers.io import writers
     from cathgym.trackers.io.live_view import LiveView
     from cathgym.trackers.io.overlay import draw_overlay
@@ -56,11 +58,6 @@ def track(
     from cathgym.trackers.pipeline import Pipeline
     from cathgym.trackers.tips.paper import PaperThresholds
 
-    named = [path.resolve() for path in (Path(source), reference, out, overlay) if path]
-    if any(path and named.count(path.resolve()) > 1 for path in (out, overlay)):
-        raise UserError("--out and --overlay must differ from each other and from the input files")
-    if overlay:
-        writers.check_movie_name(overlay)
     footage = Source(source, fps)
     scale = footage.mm_per_px if mm_per_px is None else (mm_per_px, mm_per_px)
     hints = {"entry": entry, "tip": tip, "roi": roi, "expect": expect}
@@ -73,14 +70,22 @@ def track(
         reference=first_image(reference) if reference else None,
         thresholds=PaperThresholds(d_merge, a_min, d_max) if preset == "paper" else None,
     )
+    inputs = (source, reference)
+    if overlay:
+        writers.check_movie_name(overlay)
+        check_output(overlay, OVERLAY, inputs)
+        if overlay.resolve() == out.resolve():
+            raise UserError("--out and --overlay must differ")
+    if not is_stream(out):
+        check_output(out, writers.is_tips_table, inputs)
     loaded.reset()
     pipeline, found, count, blank = Pipeline(islice(footage, frames), loaded, footage.live), [0, 0], 0, 0
     with ExitStack() as stack:
         results = stack.enter_context(closing(iter(pipeline)))  # type: ignore[type-var]
         first = next(results)  # nothing is written until the input has given a result
-        file = stack.enter_context(growing(out)).open("w", buffering=1, encoding="utf-8", newline="")
-        table = writers.TipsTable(stack.enter_context(file), scale)
-        movie = overlay and stack.enter_context(closing(writers.Movie(stack.enter_context(growing(overlay)))))
+        lines = stack.enter_context(growing(out, writers.is_tips_table, inputs))
+        table = writers.TipsTable(lines, scale)
+        movie = overlay and stack.enter_context(writers.filming(overlay, OVERLAY, inputs))
         live_view = stack.enter_context(closing(LiveView())) if view else None
         if live_view:
             c.say(f"live view: {live_view.url}")
@@ -97,10 +102,10 @@ def track(
                     if live_view:
                         live_view.show(image)
         except UserError as error:
-            raise UserError(f"{error}. The {count} frames before it are in {file.name}") from error
+            raise UserError(f"{error}. The {count} frames before it are in {lines.path}") from error
         except KeyboardInterrupt:
             if not footage.live:  # for a camera, Ctrl-C is the normal end
-                c.say(f"stopped: {count} frames are in {file.name}")
+                c.say(f"stopped: {count} frames are in {lines.path}")
                 raise
     for note in footage.notes:
         c.say(f"note: {note}")

@@ -1,36 +1,75 @@
-"""Writes that never leave half a file."""
+"""Writes that never leave half a file. `claims` says which names may be written, and `folders` holds a run's."""
 
+import io
+import os
+import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from cathgym.errors import UserError
+from cathgym.storage.marks import mark
+
+DRAFT = ".draft-"  # begins the name of what is still being written
+
+
+class WriteError(UserError, OSError):
+    """The disk is full, or a folder is read-only. It is no fault of the user's code or settings."""
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """Yield a name to write to, which becomes `path` only if the block succeeds."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".draft-{path.name}")
+def writing_to(path: Path) -> Iterator[None]:
+    """Names `path` in the message when a write fails."""
+    try:
+        yield
+    except WriteError:
+        raise
+    except OSError as error:
+        shown = Path(*(part for part in path.parts if not part.startswith(DRAFT)))
+        raise WriteError(f"cannot write {shown}: {error.strerror or error}") from error
+
+
+def settle(draft: Path, path: Path) -> None:
+    """Gives a finished draft its name."""
+    with draft.open("r+b") as file:
+        os.fsync(file.fileno())  # a network disk may report only now that it is full
+    draft.replace(path)
+
+
+@contextmanager
+def drafting(path: Path) -> Iterator[Path]:
+    """Yields a new, hidden name beside `path`. What still has that name afterwards is removed."""
+    with writing_to(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(f"{DRAFT}{secrets.token_hex(8)}{path.suffix}")
     try:
         yield draft
-        draft.replace(path)
     finally:
-        draft.unlink(missing_ok=True)
-
-
-def write_whole(path: Path, text: str) -> None:
-    with replacing(path) as draft:
-        draft.write_text(text, encoding="utf-8")
+        if draft.exists():
+            draft.unlink()
 
 
 @contextmanager
-def growing(path: Path) -> Iterator[Path]:
-    """A name to write to bit by bit. An earlier file stays until the block succeeds, with the new part beside it."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    if path.is_dir():
-        raise UserError(f"{path} is a folder: give a file's name")
-    draft = path.with_name(f"{path.stem}.partial{path.suffix}") if path.is_file() else path
-    yield draft
-    if draft != path and draft.exists():
-        draft.replace(path)
+def replacing(path: Path, kind: str | None = None) -> Iterator[Path]:
+    """Yields a name to write to, which becomes `path` only if the block succeeds.
+
+    A picture or video is marked as of `kind`, so that `check_output` lets the same command replace it later.
+    """
+    with drafting(path) as draft, writing_to(path):
+        yield draft
+        if kind:
+            mark(draft, kind)
+        settle(draft, path)
+
+
+def write_whole(path: Path, content: str | bytes, kind: str | None = None) -> None:
+    with replacing(path, kind) as draft:
+        draft.write_bytes(content.encode() if isinstance(content, str) else content)
+
+
+def write_figure(path: Path, figure: Any, kind: str | None = None, **options: Any) -> None:
+    """A matplotlib figure. It is drawn in memory, since a PDF that fails halfway hides the cause."""
+    drawn = io.BytesIO()
+    figure.savefig(drawn, format=path.suffix[1:].lower(), **options)
+    write_whole(path, drawn.getvalue(), kind)

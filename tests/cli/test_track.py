@@ -47,10 +47,11 @@ def test_ctrl_c_keeps_the_new_rows_and_the_earlier_file(cli, video, tmp_path, mo
             raise KeyboardInterrupt
         add(table, frame, result)
 
+    cli("track", video, "--frames", 2, "--overlay", "seen.mp4")
     monkeypatch.setattr(TipsTable, "add", interrupted)
-    (tmp_path / "tips.csv").write_text("earlier")
-    assert "tips.partial.csv" in cli("track", video, fails=True)
-    assert (tmp_path / "tips.csv").read_text() == "earlier" and len(rows_of("tips.partial.csv")) == 8
+    assert "tips.partial.csv" in cli("track", video, "--overlay", "seen.mp4", fails=True)
+    assert [len(rows_of(name)) for name in ("tips.csv", "tips.partial.csv")] == [4, 8]
+    assert [len(list(Source(name))) for name in ("seen.mp4", "seen.partial.mp4")] == [2, 4]
 
 
 @pytest.mark.parametrize(

@@ -1,30 +1,53 @@
 """What `cathgym track` writes: the table of tips and the overlay."""
 
+import io
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any
 
 import cv2
 import numpy as np
 from PIL import Image
 
 from cathgym.errors import UserError
+from cathgym.storage.claims import Inputs
+from cathgym.storage.growing import Lines, unfinished_name
+from cathgym.storage.marks import mark
+from cathgym.storage.output import drafting, settle, writing_to
 from cathgym.trackers.io.sources import DEFAULT_FPS, Frame
 from cathgym.trackers.types import DEVICES, TrackResult
 
-CODECS = {".mp4": "mp4v", ".avi": "MJPG", ".mkv": "FFV1"}
+CODECS = {".mp4": "mp4v", ".avi": "MJPG", ".mkv": "FFV1", ".webm": "VP80"}
 STILLS = (".png", ".jpg", ".jpeg")
 GIF_FRAMES, GIF_SIDE_PX, GIF_NOISE = 600, 384, 9
+TIMED_FRAMES = 10  # enough to know the rate
+UNDECODED = -1  # as a capture's format, it gives packets
+
+
+def _columns(units: tuple[str, ...]) -> list[str]:
+    return [f"t{point}_{axis}_{unit}" for unit in units for point in range(3) for axis in "xy"]
+
+
+def _header(units: tuple[str, ...]) -> str:
+    return f"frame,time_s,device,found,confidence,{','.join(_columns(units))}\n"
+
+
+def is_tips_table(path: Path) -> bool:
+    headers = [_header(units).encode() for units in (("px",), ("px", "mm"))]
+    with path.open("rb") as file:
+        return file.readline(len(headers[-1])) in headers
 
 
 class TipsTable:
     """One row for each frame and device. The points of a device that was not found are empty."""
 
-    def __init__(self, file: TextIO, mm_per_px: tuple[float, float] | None) -> None:
+    def __init__(self, file: Lines, mm_per_px: tuple[float, float] | None) -> None:
         self._file, self._mm_per_px = file, mm_per_px
         units = ("px", "mm") if mm_per_px else ("px",)
-        names = [f"t{point}_{axis}_{unit}" for unit in units for point in range(3) for axis in "xy"]
-        self._empty = "," * (len(names) - 1)
-        file.write(f"frame,time_s,device,found,confidence,{','.join(names)}\n")
+        self._empty = "," * (len(_columns(units)) - 1)
+        file.write(_header(units))
 
     def add(self, frame: Frame, result: TrackResult) -> None:
         rows = []
@@ -42,42 +65,61 @@ def check_movie_name(path: Path) -> None:
         raise UserError(f"{path} must end in one of {', '.join((*CODECS, '.gif', *STILLS))}")
 
 
-class Movie:
-    """RGB frames as a video, a small GIF of the first frames, or a picture of the last."""
+@contextmanager
+def filming(path: Path, kind: str, inputs: Inputs = ()) -> Iterator["Movie"]:
+    """If the block stops early, an earlier file stays, and the frames so far go beside it."""
+    check_movie_name(path)
+    with drafting(path) as draft:
+        movie, finished = Movie(draft, path), False
+        try:
+            yield movie
+            finished = True
+        finally:
+            if movie.count:
+                with writing_to(path):
+                    movie.close(kind)
+                    settle(draft, path if finished else unfinished_name(path, kind, inputs))
 
-    def __init__(self, path: Path) -> None:
-        check_movie_name(path)
-        self._path, self._suffix = path, path.suffix.lower()
+
+class Movie:
+    """RGB frames as a video, a small GIF of the first frames, or a picture of the last. `filming` makes one."""
+
+    def __init__(self, draft: Path, path: Path) -> None:
+        self._draft, self._path, self._suffix = draft, path, path.suffix.lower()
         self._held: list[np.ndarray] = []
         self._times: list[float] = []
         self._writer: Any = None
+        self.count = 0
 
     def add(self, image: np.ndarray, time_s: float) -> None:
-        if len(self._times) < 10:
+        if len(self._times) < TIMED_FRAMES:
             self._times.append(time_s)
         if self._suffix in STILLS:
             self._held = [image]
         elif self._suffix != ".gif":
             self._held.append(image)
-            if len(self._times) == 10:  # enough to know the rate
-                self._flush()
         elif len(self._held) < GIF_FRAMES:
             zoom = min(GIF_SIDE_PX / max(image.shape), 1)
             image = cv2.resize(image, None, fx=zoom, fy=zoom, interpolation=cv2.INTER_AREA)
-            if self._held and self._held[-1].shape == image.shape:  # noise would make every pixel differ
-                still = cv2.absdiff(image, self._held[-1]).max(axis=2, keepdims=True) < GIF_NOISE
-                image = np.where(still, self._held[-1], image)
-            self._held.append(image)
+            self._held.append(steadied(image, self._held[-1], GIF_NOISE) if self._held else image)
+        self.count += 1
+        if self._suffix in CODECS and self.count >= TIMED_FRAMES:
+            with writing_to(self._path):
+                self._flush()
 
-    def close(self) -> None:
+    def close(self, kind: str) -> None:
         if self._suffix in CODECS:
             self._flush()
-            if self._writer:
-                self._writer.release()
-        elif self._held:
+            self._writer.release()
+        else:
             first, *rest = map(Image.fromarray, self._held)
             extra = {"save_all": True, "append_images": rest, "duration": 1000 / self._fps(), "loop": 0} if rest else {}
-            first.save(self._path, **extra)  # type: ignore[arg-type]
+            encoded = io.BytesIO()
+            first.save(encoded, Image.registered_extensions()[self._suffix], **extra)
+            self._draft.write_bytes(encoded.getvalue())
+        mark(self._draft, kind)
+        if self._suffix in CODECS and _frames_in(self._draft) < self.count:  # OpenCV reports no failed write
+            raise OSError("frames are missing from it, so the disk may be full")
 
     def _fps(self) -> float:
         period = float(np.median(np.diff(self._times))) if len(self._times) > 1 else 0
@@ -86,13 +128,43 @@ class Movie:
     def _flush(self) -> None:
         for image in self._held:
             if self._writer is None:
-                self._size = image.shape[1::-1]
-                codec = cv2.VideoWriter_fourcc(*CODECS[self._suffix])
-                self._writer = cv2.VideoWriter(
-                    str(self._path.resolve()), cv2.CAP_FFMPEG, codec, self._fps(), self._size
-                )
-                if not self._writer.isOpened():
-                    raise UserError(f"cannot write {self._path}")
+                self._open(image.shape[1::-1])
             fitted = image if image.shape[1::-1] == self._size else cv2.resize(image, self._size)
             self._writer.write(cv2.cvtColor(fitted, cv2.COLOR_RGB2BGR))
         self._held = []
+
+    def _open(self, size: tuple[int, ...]) -> None:
+        self._draft.touch()  # where the folder is at fault, this says why
+        codec = cv2.VideoWriter_fourcc(*CODECS[self._suffix])
+        with _stderr_discarded():  # OpenCV complains that WebM has no codec tags, and then writes it correctly
+            writer = cv2.VideoWriter(str(self._draft.resolve()), cv2.CAP_FFMPEG, codec, self._fps(), size)
+        if not writer.isOpened():
+            raise OSError(f"OpenCV cannot start a {CODECS[self._suffix]} video of {size[0]}x{size[1]} px there")
+        self._writer, self._size = writer, size
+
+
+def steadied(image: np.ndarray, before: np.ndarray, noise: int) -> np.ndarray:
+    """Keeps the last frame's pixels where the change is under `noise` levels. Noise would defeat compression."""
+    if image.shape != before.shape:
+        return image
+    return np.where(cv2.absdiff(image, before).max(axis=2, keepdims=True) < noise, before, image)
+
+
+def _frames_in(path: Path) -> int:
+    capture = cv2.VideoCapture(str(path.resolve()), cv2.CAP_FFMPEG, [cv2.CAP_PROP_FORMAT, UNDECODED])
+    frames = sum(1 for _ in iter(capture.grab, False))
+    capture.release()
+    return frames
+
+
+@contextmanager
+def _stderr_discarded() -> Iterator[None]:
+    stderr = 2
+    saved = os.dup(stderr)
+    try:
+        with open(os.devnull, "w") as nowhere:
+            os.dup2(nowhere.fileno(), stderr)
+        yield
+    finally:
+        os.dup2(saved, stderr)
+        os.close(saved)
