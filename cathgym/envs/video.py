@@ -4,6 +4,7 @@ import time
 import warnings
 from collections.abc import Generator, Sequence
 from contextlib import closing
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,7 @@ from cathgym.calibration import Calibration
 from cathgym.envs.observation import CONTROL_HZ
 from cathgym.envs.options import checked_options
 from cathgym.envs.wrapper import TrackedObservation
+from cathgym.errors import UserError
 from cathgym.imaging.viewport import DEFAULT_MM_PER_PX
 from cathgym.trackers.io.camera import NewestFrame
 from cathgym.trackers.io.overlay import displayable
@@ -59,6 +61,7 @@ class VideoEnv(gym.Env[np.ndarray, np.ndarray]):
         with closing(_at_control_rate(source)) as frames:
             first = next(frames)
         image = check_frame(first.image)
+        self._first_shape = image.shape[:2]
         self.devices = devices or len(first.step.get("applied_action", range(4))) // 2
         self.tracking_defaults = {"devices": self.devices}
         top = np.iinfo(image.dtype).max if image.dtype.kind == "u" else np.inf
@@ -66,6 +69,12 @@ class VideoEnv(gym.Env[np.ndarray, np.ndarray]):
         self.action_space = Box(-1, 1, (2 * self.devices,), np.float32)
         self.geometry: dict[str, np.ndarray] = {"target_px": (np.array(image.shape[1::-1]) - 1) / 2}
         self._frames: Generator[Frame, None, None] | None = None
+        self._taken, self._notes_told = 0, 0  # frames of this episode, and notes of the source
+        self._tell_notes()
+
+    def __getstate__(self) -> dict[str, Any]:
+        """An open file cannot be copied. The copy opens its own, and reads on to the same place."""
+        return self.__dict__ | {"_frames": None}
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
@@ -73,14 +82,17 @@ class VideoEnv(gym.Env[np.ndarray, np.ndarray]):
         checked_options(options, ())
         super().reset(seed=seed)
         self.close()
-        self._frames = _at_control_rate(self._source)
-        self._frame = next(self._frames)
-        self._next = None if self._source.live else next(self._frames, None)
+        self._frames, self._taken = None, 0
+        first = self._take()
+        if first is None:
+            raise UserError(f"{self._source.name} gives no more frames")
+        self._frame = first
+        self._next = None if self._source.live else self._take()
         return self._observe(np.zeros(2 * self.devices))
 
     def step(self, action: np.ndarray) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
-        assert self._frames is not None, "call reset first"
-        following = next(self._frames, None)
+        assert self._taken, "call reset first"
+        following = self._take()
         # A file is read one frame ahead, so that its last frame ends the episode.
         self._frame, self._next = (following if self._source.live else self._next) or self._frame, following
         observation, info = self._observe(action)
@@ -93,11 +105,28 @@ class VideoEnv(gym.Env[np.ndarray, np.ndarray]):
         if self._frames is not None:
             self._frames.close()
 
+    def _take(self) -> Frame | None:
+        if self._frames is None:
+            self._frames = _at_control_rate(self._source)
+            skipped = 0 if self._source.live else self._taken
+            next(islice(self._frames, skipped, skipped), None)
+        frame, self._taken = next(self._frames, None), self._taken + 1
+        self._tell_notes()
+        return frame
+
+    def _tell_notes(self) -> None:
+        untold = self._source.notes[self._notes_told :]
+        self._notes_told += len(untold)
+        for note in untold:
+            warnings.warn(note, stacklevel=2)
+
     def _observe(self, action: np.ndarray) -> tuple[np.ndarray, dict[str, Any]]:
-        frame = self._frame
+        frame, image = self._frame, check_frame(self._frame.image)
+        if image.shape[:2] != self._first_shape:
+            raise UserError(f"frame {frame.index} of {self._source.name} has another size than the first")
         applied = np.array(frame.step.get("applied_action", action), np.float32)
         info = {"time_s": frame.time_s, "frame": frame.index, "applied_action": applied}
-        return check_frame(frame.image).copy(), info | {name: value.copy() for name, value in self.geometry.items()}
+        return image.copy(), info | {name: value.copy() for name, value in self.geometry.items()}
 
 
 def make_video(
@@ -111,20 +140,20 @@ def make_video(
     **wrapper_settings: Any,
 ) -> TrackedObservation:
     """A testbed's recording brings its own calibration, entry, target and route; a DICOM file its scale."""
-    footage = Source(source, fps)
+    footage = Source(source, fps, mm_per_px=mm_per_px)
     env = VideoEnv(footage, devices, render_mode)
     known: Calibration | None = None
     if not footage.live and is_recording(Path(source)):
         settings = RecordingManifest.read(Path(source)).settings
         env.geometry = {name: np.array(settings[name]) for name in ("entry_px", "target_px", "route_mm")}
         known = Calibration.of(Path(source) / "calibration.toml")
-    elif footage.mm_per_px:
-        known = Calibration(np.diag([*footage.mm_per_px, 1.0]))
-    if mm_per_px is not None or calibration is not None:
+    if calibration is not None:
         return TrackedObservation(env, mm_per_px, calibration=calibration, **wrapper_settings)
+    if footage.mm_per_px:
+        known = Calibration(np.diag([*footage.mm_per_px, 1.0]))
     if known is None:
         warnings.warn(
-            f"{source} has no scale, so mm are nominal at {DEFAULT_MM_PER_PX} a pixel: give mm_per_px=",
+            f"{footage.name} has no scale, so mm are nominal at {DEFAULT_MM_PER_PX} a pixel: give mm_per_px=",
             stacklevel=2,
         )
     return TrackedObservation(env, calibration=known or Calibration.scale(DEFAULT_MM_PER_PX), **wrapper_settings)

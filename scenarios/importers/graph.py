@@ -48,7 +48,7 @@ class CurveGraph:
             for k in np.unique(curve_of[near], return_index=True)[1]:
                 # A loop, such as the circle of Willis, is cut at its narrowest joint.
                 links[end, near[k]] = (0.5 + gaps[k]) / (radii[end] * radii[near[k]])
-        a, b = np.array([*zip(along, along + 1, strict=True), *links]).T
+        a, b = np.array([*zip(along, along + 1, strict=True), *links], np.int32).T  # older scipy takes no int64
         costs = np.concatenate([np.full(len(along), 1e-6), list(links.values())])
         tree = csgraph.minimum_spanning_tree(coo_array((costs, (a, b)), shape=(len(points),) * 2)).tocoo()
         count, part = csgraph.connected_components(tree, directed=False)

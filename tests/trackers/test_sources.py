@@ -4,25 +4,14 @@ from contextlib import closing
 
 import cv2
 import numpy as np
-import pydicom
 import pytest
-from pydicom.dataset import Dataset, FileMetaDataset
+from footage import cut, write_dicom
 
 from cathgym.trackers import Tracker
 from cathgym.trackers.io.camera import NewestFrame
 from cathgym.trackers.io.live_view import LiveView
 from cathgym.trackers.io.sources import Frame, Source
 from cathgym.trackers.pipeline import Pipeline
-
-
-def write_dicom(path, frames, interpretation="MONOCHROME2", **tags):
-    data = Dataset()
-    data.file_meta = FileMetaDataset()
-    data.SOPClassUID, data.PatientName = pydicom.uid.XRayAngiographicImageStorage, "Secret^Name"
-    data.set_pixel_data(frames, interpretation, 12)
-    data.update(tags)
-    data.save_as(path, enforce_file_format=True)
-    return path
 
 
 def tips(source):
@@ -56,24 +45,6 @@ def test_video_times_come_from_the_file(video):
     assert not source.notes
 
 
-def test_dicom_scale_is_at_the_patient(clip, tmp_path):
-    tags = {
-        "ImagerPixelSpacing": [0.3, 0.6],
-        "DistanceSourceToDetector": 1200,
-        "DistanceSourceToPatient": 800,
-    }
-    source = Source(
-        write_dicom(tmp_path / "a.dcm", clip[0][:3].astype(np.uint16), FrameTimeVector=[0, 40, 100], **tags)
-    )
-    assert source.mm_per_px == pytest.approx((0.4, 0.2))
-    assert [frame.time_s for frame in source] == pytest.approx([0, 0.04, 0.14])
-
-
-def test_a_detector_spacing_alone_is_no_scale(clip, tmp_path):
-    source = Source(write_dicom(tmp_path / "a.dcm", clip[0][0].astype(np.uint16), ImagerPixelSpacing=[0.3, 0.3]))
-    assert source.mm_per_px is None and len(list(source)) == 1
-
-
 def test_real_jpeg_lossless_dicom(shared):
     frames = list(Source(shared / "real/XA-MONO2-8-12x-catheter.dcm"))
     assert len(frames) == 12 and frames[1].time_s == pytest.approx(0.033)
@@ -81,8 +52,7 @@ def test_real_jpeg_lossless_dicom(shared):
 
 def test_cut_files_give_their_frames_and_say_so(clip, video, tmp_path):
     for path in (video, write_dicom(tmp_path / "a.dcm", clip[0].astype(np.uint16))):
-        path.write_bytes(path.read_bytes()[: int(path.stat().st_size * 0.6)])
-        source = Source(path)
+        source = Source(cut(path))
         assert 4 < len(list(source)) < 12
         assert any("cut short" in note for note in source.notes)
 

@@ -3,11 +3,12 @@
 import threading
 import time
 from collections import deque
+from collections.abc import Iterator
 
 import numpy as np
 
 from cathgym.errors import UserError
-from cathgym.trackers.io.sources import Source
+from cathgym.trackers.io.sources import Frame, Source
 
 OPEN_S = 15.0
 
@@ -15,12 +16,13 @@ OPEN_S = 15.0
 class NewestFrame:
     def __init__(self, source: Source) -> None:
         self._source = source
+        frames = iter(source)  # here, since macOS asks for permission to use a camera only from the main thread
         self._changed = threading.Condition()
         self._closing, self._error = False, ""
         self._image: np.ndarray | None = None
         self._arrivals: deque[float] = deque(maxlen=60)
         self._differed = 0.0
-        self._thread = threading.Thread(target=self._read, name="camera", daemon=True)
+        self._thread = threading.Thread(target=self._read, args=(frames,), name="camera", daemon=True)
         self._thread.start()
         if self.after(0.0, time.monotonic() + OPEN_S) is None:
             self.close()
@@ -51,10 +53,10 @@ class NewestFrame:
         self._closing = True
         self._thread.join(6)
 
-    def _read(self) -> None:
+    def _read(self, frames: Iterator[Frame]) -> None:
         error = f"camera {self._source.name} stopped sending"
         try:
-            for frame in self._source:
+            for frame in frames:
                 arrived = time.monotonic()
                 if self._closing:
                     break

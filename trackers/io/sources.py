@@ -1,8 +1,7 @@
-"""Frames from videos, images, folders, DICOM, recordings, cameras and streams."""
+"""Frames from videos, images, folders, DICOM, recordings, cameras and streams, as one kind of sequence."""
 
 import os
 import time
-import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -10,17 +9,20 @@ from typing import Any
 
 import cv2
 import numpy as np
-from natsort import natsorted, ns
-from PIL import Image
+from natsort import natsorted
 
 from cathgym.errors import UserError
-from cathgym.trackers.io.dicom import dicom_frames, dicom_scale, is_dicom
+from cathgym.trackers.io.readers.clip import Clip, Notes, Picture
+from cathgym.trackers.io.readers.dicom import DicomRun, is_dicom, is_dicomdir, listed_files
+from cathgym.trackers.io.readers.images import IMAGE_SUFFIXES, ImageFile, ImageFolder, is_tiff, list_images, read_images
+from cathgym.trackers.io.readers.video import Stream, VideoFile, without_secrets
+from cathgym.trackers.io.readers.webcam import Webcam
 from cathgym.trackers.io.recording import is_recording, recorded_steps
-from cathgym.trackers.segmentation.preprocess import MAX_SIDE_PX
+
+__all__ = ["DEFAULT_FPS", "IMAGE_SUFFIXES", "Frame", "Source", "first_image", "is_live", "list_images", "read_images"]
 
 os.environ.setdefault("OPENCV_FFMPEG_LOGLEVEL", "-8")  # read at first use; failures are reported once, by us
 
-IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp", ".webp", ".pgm", ".ppm")
 DEFAULT_FPS = 7.5  # for pictures that carry no clock
 
 
@@ -33,146 +35,133 @@ class Frame:
 
 
 def is_live(name: str) -> bool:
-    return "://" in name or name.startswith("/dev/") or (name.isdigit() and not Path(name).exists())
-
-
-def read_images(path: Path) -> list[np.ndarray]:
-    """Every page of an image file, at its own bit depth."""
-    try:
-        with warnings.catch_warnings(action="ignore"), Image.open(path) as header:
-            size = header.size
-    except (OSError, Image.DecompressionBombError):
-        raise UserError(f"{path} is not a readable image of up to {MAX_SIDE_PX} px a side") from None
-    if max(size) > MAX_SIDE_PX:
-        raise UserError(f"{path} is {size[0]}x{size[1]}, past the limit of {MAX_SIDE_PX} px a side")
-    ok, pages = cv2.imdecodemulti(np.fromfile(path, np.uint8), cv2.IMREAD_ANYDEPTH | cv2.IMREAD_ANYCOLOR)
-    if not ok:
-        raise UserError(f"{path} is cut short or damaged")
-    return [_rgb(page) for page in pages]
-
-
-def list_images(folder: Path) -> list[Path]:
-    """In natural order, without hidden files."""
-    files = (path for path in folder.iterdir() if path.suffix.lower() in IMAGE_SUFFIXES and path.name[0] != ".")
-    return natsorted(files, key=lambda path: path.name, alg=ns.IGNORECASE)
+    if "://" in name:
+        return True
+    return (name.startswith("/dev/") or name.isdigit()) and not (os.path.isfile(name) or os.path.isdir(name))
 
 
 def first_image(name: str | Path) -> np.ndarray:
     return next(iter(Source(name))).image
 
 
-def _rgb(image: np.ndarray) -> np.ndarray:
-    return image if image.ndim == 2 else cv2.cvtColor(image, cv2.COLOR_BGR2RGB)
+def _open_folder(folder: Path, notes: Notes) -> Clip:
+    """Its images or its DICOM files, whichever hold more frames: an export often has a preview beside it."""
+    images = list_images(folder)
+    others = natsorted(path for path in set(folder.iterdir()) - set(images) if path.name[0] != ".")
+    dicoms = [path for path in others if is_dicom(path)]
+    if not dicoms and (index := next(filter(is_dicomdir, others), None)):
+        dicoms = listed_files(index)
+    if not images and not dicoms:
+        raise UserError(f"{folder} holds no images ({', '.join(IMAGE_SUFFIXES)}) and no DICOM files")
+    if dicoms:
+        run = DicomRun(folder, dicoms, notes)
+        if run.count >= len(images):
+            if images:
+                notes.add(f"the DICOM in {folder} is read, and not its images, such as {images[0].name}")
+            return run
+        notes[:] = [f"the images in {folder} are read, and not its DICOM, such as {dicoms[0].name}"]
+    return ImageFolder(images, notes) if len(images) > 1 else ImageFile(images[0], notes)
+
+
+def _open_path(path: Path, notes: Notes) -> Clip:
+    if not path.exists():
+        raise UserError(f"{path} does not exist")
+    if path.is_dir():
+        return _open_folder(path, notes)
+    if is_dicomdir(path):
+        return DicomRun(path, listed_files(path), notes)
+    if is_dicom(path):
+        return DicomRun(path, [path], notes)
+    if path.suffix.lower() in IMAGE_SUFFIXES or (path.is_file() and is_tiff(path)):
+        return ImageFile(path, notes)
+    return VideoFile(path, notes)
 
 
 class Source:
-    """Iterates over frames. Afterwards `notes` says what the user should know, such as that a file was cut.
+    """Iterates over frames. `notes` gathers what the user should know, such as that a file was cut.
 
     Args:
-        name: a path, a camera's number or device, or a stream's URL.
-        fps: the rate of images that carry no clock, or the rate to ask of a camera.
+        name: a path, a camera's number or device, or a stream's URL. Of a URL, `self.name` keeps only the host.
+        fps: the rate of frames that carry no clock, or the rate to ask of a camera.
         size_px: the width and height to ask of a camera.
+        mm_per_px: a pixel's height, in place of the file's own. With any scale, frames must keep their size.
     """
 
-    def __init__(self, name: str | Path, fps: float | None = None, size_px: tuple[int, int] | None = None) -> None:
-        if fps is not None and not 0 < fps < np.inf:
-            raise UserError(f"fps must be a positive number, not {fps}")
+    def __init__(
+        self,
+        name: str | Path,
+        fps: float | None = None,
+        size_px: tuple[int, int] | None = None,
+        mm_per_px: float | None = None,
+    ) -> None:
+        for setting, value in (("fps", fps), ("mm_per_px", mm_per_px)):
+            if value is not None and not 0 < value < np.inf:
+                raise UserError(f"{setting} must be a positive number, not {value}")
         cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_SILENT)
-        self.name, self._fps, self._size_px = str(name), fps, size_px
-        self.live, self._path = is_live(self.name), Path(name)
-        if not self.live and not self._path.exists():
-            raise UserError(f"{name} does not exist")
-        self.notes: list[str] = []
-        self.count: int | None = None  # once known; a video's is an estimate
-        self._files: list[Path] = []
-        if not self.live and self._path.is_dir():
-            self._files = list_images(self._path) or natsorted(p for p in self._path.iterdir() if is_dicom(p))
-            if not self._files and not is_recording(self._path):
-                raise UserError(f"{name} holds no images ({', '.join(IMAGE_SUFFIXES)}) and no DICOM files")
-        elif not self.live and (self._path.suffix.lower() in IMAGE_SUFFIXES or is_dicom(self._path)):
-            self._files = [self._path]
-        self._dicom = bool(self._files) and self._files[0].suffix.lower() not in IMAGE_SUFFIXES
-        self.mm_per_px = dicom_scale(self._files[0], self.notes) if self._dicom else None  # x, y
+        self.name, self._fps, self.notes = str(name), fps, Notes()
+        self.live = is_live(self.name)
+        self._clip: Clip | None = None  # a recording has none
+        if "://" in self.name:
+            self._clip, self.name = Stream(self.name, self.notes), without_secrets(self.name)
+        elif self.live:
+            self._clip = Webcam(self.name, fps, size_px)
+        elif not is_recording(Path(name)):
+            self._clip = _open_path(Path(name), self.notes)
+        self.mm_per_px = self._clip.mm_per_px if self._clip else None  # x, y
+        if mm_per_px is not None:
+            own_x, own_y = self.mm_per_px or (1, 1)
+            self.mm_per_px = mm_per_px * (own_x / own_y), mm_per_px
+
+    @property
+    def count(self) -> int | None:
+        """The number of frames, once known. A video's is an estimate."""
+        return self._clip.count if self._clip else None
 
     def __iter__(self) -> Iterator[Frame]:
-        if self._files:
-            frames = self._from_files()
-        elif not self.live and is_recording(self._path):
-            frames = self._from_recording()
-        else:
-            frames = self._from_capture()
-        empty = True
-        for frame in frames:
-            empty = False
-            yield frame
-        if empty:
-            raise UserError(f"{self.name} gave no frames: it is empty, cut short or not a video")
+        """Opens a camera at once, so call this on the main thread. Any thread may then take the frames."""
+        if self._clip is None:
+            return self._at_least_one(self._from_recording())
+        return self._at_least_one(self._from_pictures(self._clip.pictures(), self._clip.takes_fps))
 
-    def _from_files(self) -> Iterator[Frame]:
-        index, clocked = 0, False
-        self.count = len(self._files) if len(self._files) > 1 else None
-        for path in self._files:
-            try:
-                for image, time_s in (
-                    dicom_frames(path, self.notes) if self._dicom else ((i, None) for i in read_images(path))
-                ):
-                    clocked = time_s is not None and len(self._files) == 1
-                    yield Frame(index, time_s if clocked and time_s else index / (self._fps or DEFAULT_FPS), image)
-                    index += 1
-            except UserError as error:
-                if len(self._files) == 1:
-                    raise
-                self.notes.append(f"frame {index} was skipped: {error}")
-                index += 1
-        if index > 1 and not clocked and not self._fps:
-            self.notes.append(
-                f"the images carry no clock, so times assume {DEFAULT_FPS} frames a second; --fps sets it"
-            )
+    def _at_least_one(self, frames: Iterator[Frame]) -> Iterator[Frame]:
+        count = 0
+        for frame in frames:
+            count += 1
+            yield frame
+        if not count:
+            raise UserError(f"{self.name} gave no frames: it is empty, cut short or not a video")
+        if self.live:
+            self.notes.add(f"{self.name} stopped sending after {count} frames")
 
     def _from_recording(self) -> Iterator[Frame]:
-        for index, (step, path) in enumerate(recorded_steps(self._path)):
+        for index, (step, path) in enumerate(recorded_steps(Path(self.name))):
             yield Frame(index, step["time_s"], read_images(path)[0], step)
 
-    def _open_capture(self) -> Any:
-        if self.name.isdigit() and self.live:
-            capture = cv2.VideoCapture(int(self.name))
-        elif self.name.startswith("/dev/"):
-            capture = cv2.VideoCapture(self.name)
-        else:
-            waits = [cv2.CAP_PROP_OPEN_TIMEOUT_MSEC, 10_000, cv2.CAP_PROP_READ_TIMEOUT_MSEC, 5000]
-            # Decoder threads hold frames back, and an absolute path cannot be read as a protocol.
-            options = [*waits, cv2.CAP_PROP_N_THREADS, 1] if self.live else []
-            capture = cv2.VideoCapture(self.name if self.live else str(self._path.resolve()), cv2.CAP_FFMPEG, options)
-        if not capture.isOpened():
-            problem = (
-                "gives no picture: check that it is connected and free" if self.live else "is cut short or not a video"
-            )
-            raise UserError(f"{'camera ' * self.live}{self.name} {problem}")
-        if self.live:
-            asked = (cv2.CAP_PROP_FRAME_WIDTH, cv2.CAP_PROP_FRAME_HEIGHT, cv2.CAP_PROP_FPS)
-            for setting, value in zip(asked, (*(self._size_px or (0, 0)), self._fps), strict=True):
-                if value:
-                    capture.set(setting, value)
-        elif int(capture.get(cv2.CAP_PROP_CODEC_PIXEL_FORMAT)) & 0xFFFFFF == int.from_bytes(b"Y1\0", "little"):
-            capture.set(cv2.CAP_PROP_CONVERT_RGB, 0)  # deep grey, which conversion would cut to a few levels
-        return capture
+    def _from_pictures(self, pictures: Iterator[Picture], takes_fps: bool) -> Iterator[Frame]:
+        started, first_size = None, None
+        for index, (image, own_s, file) in enumerate(pictures):
+            if image is None:
+                continue
+            size = f"{image.shape[1]}x{image.shape[0]}"
+            first_size = first_size or size
+            if size != first_size:
+                self._size_changed(file or f"frame {index} of {self.name}", size, first_size)
+            if self.live:
+                started = started or time.monotonic()
+                yield Frame(index, time.monotonic() - started, image)
+            else:
+                yield Frame(index, self._time_s(index, None if takes_fps and self._fps else own_s), image)
 
-    def _from_capture(self) -> Iterator[Frame]:
-        capture = self._open_capture()
-        try:
-            promised, fps = capture.get(cv2.CAP_PROP_FRAME_COUNT), capture.get(cv2.CAP_PROP_FPS)
-            self.count = int(promised) if 0 < promised < 1e9 and not self.live else None
-            index, time_s, gap_s, started = 0, 0.0, 0.0, time.monotonic()
-            while (image := capture.read()[1]) is not None:
-                now_s = time.monotonic() - started if self.live else capture.get(cv2.CAP_PROP_POS_MSEC) / 1000
-                gap_s, time_s = max(gap_s, now_s - time_s), now_s
-                yield Frame(index, time_s, _rgb(image))
-                index += 1
-        finally:
-            capture.release()
-        if self.live:
-            self.notes.append(f"{self.name} stopped sending after {index} frames")
-        elif self.count and fps > 0 and index < self.count and self.count / fps - time_s > 1.5 * max(gap_s, 1 / fps):
-            self.notes.append(
-                f"{self.name} is cut short: it ends after {index} frames, at {time_s:.2f} of {self.count / fps:.2f} s"
-            )
+    def _time_s(self, index: int, own_s: float | None) -> float:
+        if own_s is not None:
+            if index and self._fps:
+                self.notes.add(f"{self.name} has times of its own, so --fps is not used")
+            return own_s
+        if index and not self._fps:
+            self.notes.add(f"the frames carry no clock, so times assume {DEFAULT_FPS} frames a second; --fps sets it")
+        return index / (self._fps or DEFAULT_FPS)
+
+    def _size_changed(self, where: Path | str, size: str, first_size: str) -> None:
+        if self.mm_per_px:
+            raise UserError(f"{where} is {size} and the first frame {first_size}: one scale cannot fit both sizes")
+        self.notes.add(f"the frames of {self.name} differ in size, so no one scale fits them all")
