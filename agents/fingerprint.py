@@ -13,14 +13,18 @@ from typing import Any
 import numpy as np
 
 from cathgym.agents.baselines import BASELINES
-from cathgym.agents.policies import StoredPolicy, load_policy
+from cathgym.agents.policies import Policy, StoredPolicy
+from cathgym.envs.noise import FITTED, PAPER_ERRORS_MM
 from cathgym.scenarios import Scenario, scenario_toml
-from cathgym.scenarios.cohort import is_built_in
-from cathgym.trackers.segmentation.manifest import WEIGHTS
+from cathgym.scenarios.cohort import expanded, is_built_in
+from cathgym.storage.contents import DIGITS, file_digest, files_digest
+from cathgym.storage.manifest import MANIFEST
+from cathgym.trackers.segmentation.manifest import BUNDLED, ONNX, WEIGHTS
 from cathgym.user_code import CODE_FORM, is_code, load_code
 
-NAMING_SETTINGS = ("scenario", "noise", "tracker", "segmenter", "engine")  # their text may name a file or code
-STORED_SUFFIXES = (".toml", ".json", ".safetensors", ".onnx")  # what counts in a folder
+NAMING_SETTINGS = ("scenario", "noise", "tracker", "segmenter", "engine", "backgrounds")  # they may name files or code
+BUNDLED_TRACKER = "bundled tracker"
+STORED_SUFFIXES = (".json", ".safetensors", ".onnx")  # what counts in a segmenter's folder
 LIBRARIES = tuple({sysconfig.get_path(kind) for kind in ("stdlib", "purelib", "platlib")})
 # Attributes of networks that differ between equal ones: modes, what training needs, and what the last episode left.
 INCIDENTAL = {
@@ -35,14 +39,10 @@ INCIDENTAL = {
 }
 
 
-def file_digest(path: Path) -> str:
-    return hashlib.sha256(path.read_bytes()).hexdigest()[:16]
-
-
-def policy_digest(policy: Any, env_id: str, vecnormalize: Any = None) -> str:
-    if isinstance(policy, str) and policy in BASELINES:
-        return policy
-    loaded = load_policy(policy, env_id, vecnormalize=vecnormalize)
+def policy_digest(loaded: Policy) -> str:
+    """Take it before the policy plays, which may change what it holds."""
+    if baseline := next((name for name, kind in BASELINES.items() if type(loaded) is kind), None):
+        return baseline
     if isinstance(loaded, StoredPolicy):
         return file_digest(loaded.folder / WEIGHTS)
     return _digest(getattr(loaded, "policy", loaded))
@@ -58,17 +58,39 @@ def setting_digest(name: str, value: Any) -> str:
         )
     if is_code(value):
         return _digest(load_code(value, name, f"It is named as {CODE_FORM}"))
-    if isinstance(value, str | Path) and not is_built_in(value) and value not in ("bundled", "fitted"):
-        if Path(value).is_file():
-            return file_digest(Path(value))
-        if Path(value).is_dir():
-            files = sorted(path for path in Path(value).iterdir() if path.suffix in STORED_SUFFIXES and path.is_file())
-            return _digest([file_digest(file) for file in files])
+    if isinstance(value, str | Path) and (files := _files_named(name, value)):
+        return files_digest(files)
     return _digest(value)
 
 
-def settings_digests(settings: dict[str, Any]) -> dict[str, str]:
-    return {name: setting_digest(name, settings[name]) for name in NAMING_SETTINGS if name in settings}
+def _files_named(name: str, value: str | Path) -> list[Path]:
+    path = Path(value)
+    if name == "backgrounds":
+        from cathgym.imaging.backgrounds import list_backgrounds  # a run on state loads no OpenCV
+
+        return [each.path for held_out in (False, True) for each in list_backgrounds(path, held_out)]
+    if name == "scenario":
+        return [Path(str(member)) for member in expanded(value) if not is_built_in(member)]
+    if name == "noise":
+        return [] if value in PAPER_ERRORS_MM else [FITTED if value == "fitted" else path]
+    if name != "segmenter" or value == "bundled":
+        return []
+    if path.is_dir() or (path.name == ONNX and path.with_name(MANIFEST).is_file()):
+        return _segmenter_files(path if path.is_dir() else path.parent)
+    return [path, *(file for file in path.parent.iterdir() if file.name in (f"{path.name}.data", f"{path.name}_data"))]
+
+
+def _segmenter_files(folder: Path) -> list[Path]:
+    return sorted(path for path in folder.iterdir() if path.suffix in STORED_SUFFIXES and path.is_file())
+
+
+def settings_digests(settings: dict[str, Any], on_pixels: bool) -> dict[str, str]:
+    """With those of the bundled files that stand in for settings left open, since an upgrade changes them."""
+    given = ({"noise": "fitted"} if settings.get("observation") == "noisy" else {}) | settings
+    digests = {name: setting_digest(name, given[name]) for name in NAMING_SETTINGS if given.get(name) is not None}
+    if on_pixels:  # even a user's segmenter or tracker may lean on the bundled judge
+        digests[BUNDLED_TRACKER] = files_digest(_segmenter_files(BUNDLED))
+    return digests
 
 
 def _digest(value: Any) -> str:
@@ -85,7 +107,7 @@ def _digest(value: Any) -> str:
         elif id(item) not in seen:
             seen[id(item)] = item  # kept alive, so that its id is not used again
             pending += _parts(item)
-    return digest.hexdigest()[:16]
+    return digest.hexdigest()[:DIGITS]
 
 
 def _is_users(module_name: str | None) -> bool:

@@ -113,11 +113,15 @@ def policy_folder(name: str | Path, env_id: str) -> Path:
     return BUNDLED / BUNDLED_FOR.get(env_id.removeprefix("cathgym:"), "phantom") if name == "bundled" else Path(name)
 
 
+def seed_folders(folder: Path) -> list[Path]:
+    """A folder that is itself a run has none, whatever has been put in it."""
+    return [] if (folder / WEIGHTS).is_file() else sorted(path for path in folder.glob("seed-*") if path.is_dir())
+
+
 def seed_runs(policy: Any) -> list[Any]:
     """The runs in a folder from `train --seeds`, or else the policy itself."""
     is_path = isinstance(policy, str | Path) and policy not in ("bundled", *BASELINES)
-    runs = sorted(path for path in Path(policy).glob("seed-*") if path.is_dir()) if is_path else []
-    return [str(run) for run in runs] or [policy]
+    return [str(run) for run in (seed_folders(Path(policy)) if is_path else [])] or [policy]
 
 
 def is_zip(policy: Any) -> bool:

@@ -1,6 +1,5 @@
 """The scenario that a run was trained on: kept in its folder, and the default wherever the run is played."""
 
-import shutil
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -8,6 +7,7 @@ from typing import Any
 from cathgym.agents.policies import PHANTOM, StoredPolicy, load_policy
 from cathgym.errors import UserError
 from cathgym.scenarios.cohort import expanded, is_built_in
+from cathgym.storage.output import write_whole
 
 COPIES = "scenarios"  # a folder in the run, and the key of their list in its manifest
 
@@ -21,8 +21,7 @@ def keep_scenario(scenario: Any, run: Path) -> list[str]:
         else:
             file = Path(str(member))
             copy = run / COPIES / str(number) / file.name
-            copy.parent.mkdir(parents=True, exist_ok=True)
-            shutil.copyfile(file, copy)
+            write_whole(copy, file.read_bytes())
             kept.append(copy.relative_to(run).as_posix())
     return kept
 

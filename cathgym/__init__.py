@@ -1,4 +1,4 @@
-"""CathTrack: frames in, tracked state out. Importing this only registers the environments."""
+"""CathTrack: frames in, tracked state out. Importing this registers the environments, and loads no more."""
 
 from importlib import import_module
 from pathlib import Path
@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 from gymnasium import register
 
 from cathgym.errors import UserError
+from cathgym.storage.caches import provide_caches
 
 if TYPE_CHECKING:
     from cathgym.agents.evaluation.run import evaluate
@@ -22,6 +23,7 @@ __version__ = "0.1.0"
 _root = Path(__file__).resolve().parent.parent
 if (_root / "pyproject.toml").is_file():  # a checkout keeps three subpackages beside this one
     __path__.append(str(_root))
+provide_caches(Path(__file__).parent / "envs")
 
 RENDER_METADATA: dict[str, Any] = {"render_modes": ["rgb_array"], "render_fps": 7.5}
 

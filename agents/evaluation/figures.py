@@ -1,8 +1,6 @@
 """Where the guidewire went, drawn on the vessels, and videos of failures."""
 
-import os
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -16,12 +14,13 @@ from matplotlib.figure import Figure
 from cathgym.agents.evaluation.episodes import Episode, play
 from cathgym.agents.policies import Policy
 from cathgym.envs.observation import CONTROL_HZ
-from cathgym.errors import UserError
 from cathgym.scenarios import Scenario
+from cathgym.storage.output import write_figure
+from cathgym.trackers.io.writers import filming, steadied
 
 MAX_PANELS, PANEL_COLUMNS = 12, 4
 SUCCESS, FAILURE, TARGET, VESSEL = "#0072b2", "#d55e00", "#1c2330", "#dfe3e9"  # told apart with any colour vision
-VIDEO_SIDE_PX = 384  # X-ray noise compresses badly, and the report holds its videos
+VIDEO_SIDE_PX, VIDEO_NOISE = 384, 20  # X-ray noise compresses badly, and the report holds its videos
 
 
 @dataclass(frozen=True)
@@ -50,7 +49,7 @@ def draw_trajectories(env: gym.Env, trajectories: Sequence[Trajectory], title: s
     figure.suptitle(title, parse_math=False)
     figure.legend(loc="outside lower center", ncols=3, frameon=False)
     for path in paths:
-        figure.savefig(path, dpi=110)
+        write_figure(path, figure, dpi=110)
 
 
 def _draw_panel(axes: Axes, scenario: Scenario, trajectories: list[Trajectory]) -> None:
@@ -80,34 +79,16 @@ def _draw_panel(axes: Axes, scenario: Scenario, trajectories: list[Trajectory]) 
 
 def film_episode(env: gym.Env, policy: Policy, seed: int, path: Path) -> Episode:
     """Plays it into a WebM file. Of the codecs that OpenCV writes, browsers play VP8 and the much slower VP9."""
-    images = []
+    shown: np.ndarray | None = None
 
     def keep(info: dict) -> None:
+        nonlocal shown
         image = np.asarray(env.render())
         zoom = min(VIDEO_SIDE_PX / max(image.shape), 1)
         size = [2 * round(side * zoom / 2) for side in image.shape[1::-1]]  # video needs even sides
-        images.append(cv2.cvtColor(cv2.resize(image, size, interpolation=cv2.INTER_AREA), cv2.COLOR_RGB2BGR))
+        image = cv2.resize(image, size, interpolation=cv2.INTER_AREA)
+        shown = image if shown is None else steadied(image, shown, VIDEO_NOISE)
+        movie.add(shown, movie.count / CONTROL_HZ)
 
-    episode = play(env, policy, seed, keep)
-    with _stderr_discarded():  # OpenCV complains that WebM has no codec tags, and then writes it correctly
-        codec, size = cv2.VideoWriter_fourcc(*"VP80"), images[0].shape[1::-1]
-        writer = cv2.VideoWriter(str(path.resolve()), cv2.CAP_FFMPEG, codec, CONTROL_HZ, size)
-    if not writer.isOpened():
-        raise UserError(f"OpenCV cannot write {path}: --videos 0 leaves the videos out")
-    for image in images:
-        writer.write(image)
-    writer.release()
-    return episode
-
-
-@contextmanager
-def _stderr_discarded() -> Iterator[None]:
-    stderr = 2
-    saved = os.dup(stderr)
-    try:
-        with open(os.devnull, "w") as nowhere:
-            os.dup2(nowhere.fileno(), stderr)
-        yield
-    finally:
-        os.dup2(saved, stderr)
-        os.close(saved)
+    with filming(path, "failure") as movie:
+        return play(env, policy, seed, keep)

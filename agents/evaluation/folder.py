@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any, Literal
 
 from cathgym.agents.evaluation.episodes import EPISODES
-from cathgym.agents.fingerprint import file_digest
 from cathgym.errors import UserError
+from cathgym.storage.contents import file_digest, refuse_changed
+from cathgym.storage.folders import filling
 from cathgym.storage.manifest import MANIFEST, Stored
 
 SUMMARY, REPORT, MARKDOWN, LATEX = "summary.json", "report.html", "table.md", "table.tex"
@@ -25,8 +25,6 @@ class EvaluationManifest(Stored):
 
 def replaceable_files(out: Path, inputs: dict[str, Any], contents: dict[str, str]) -> list[Path]:
     """Our earlier files in `out`. Anything else that is in the way is an error."""
-    if out.exists() and not out.is_dir():
-        raise UserError(f"{out} is a file: --out takes a folder")
     names = (MANIFEST, EPISODES, SUMMARY, REPORT, MARKDOWN, LATEX, *PLOTS, VIDEO.format(seed="*"))
     present = [path for name in names for path in sorted(out.glob(name))]
     try:
@@ -35,8 +33,8 @@ def replaceable_files(out: Path, inputs: dict[str, Any], contents: dict[str, str
         earlier = None
     if earlier and earlier.inputs != inputs:
         raise UserError(f"{out} holds another evaluation: remove it, or choose another --out")
-    if earlier and (changed := [name for name, was in (earlier.contents or {}).items() if contents.get(name) != was]):
-        raise UserError(f"{out} holds another evaluation, since the {changed[0]} has changed: choose another --out")
+    if earlier:
+        refuse_changed(earlier.contents or {}, contents, out, "evaluation")
     for path in present:
         is_ours = (
             earlier and path.is_file() and (path.name == MANIFEST or earlier.files.get(path.name) == file_digest(path))
@@ -47,19 +45,21 @@ def replaceable_files(out: Path, inputs: dict[str, Any], contents: dict[str, str
 
 
 @contextmanager
-def filling(out: Path, inputs: dict[str, Any], contents: dict[str, str], whole: bool = True) -> Iterator[Path]:
+def evaluation_files(out: Path, inputs: dict[str, Any], contents: dict[str, str], whole: bool = True) -> Iterator[Path]:
     """Yields a folder to write in, whose files then move to `out`. Those of a block that fails count as unfinished."""
-    out.mkdir(parents=True, exist_ok=True)
-    with TemporaryDirectory(prefix=".draft-", dir=out) as name:
-        draft, finished = Path(name), False
+    failure = None
+    with filling(out) as draft:
         try:
             yield draft
-            finished = whole
-        finally:
-            if finished or not (out / SUMMARY).exists():  # a whole evaluation does not give way to a part of its repeat
-                files = {path.name: file_digest(path) for path in sorted(draft.iterdir())}
-                EvaluationManifest(inputs=inputs, contents=contents if finished else None, files=files).write(draft)
-                for path in replaceable_files(out, inputs, contents):
-                    path.unlink()
-                for path in sorted(draft.iterdir()):
-                    path.replace(out / path.name)
+        except BaseException as error:
+            if (out / SUMMARY).exists():  # a whole evaluation does not give way to a part of its repeat
+                raise
+            failure = error
+        files = {path.name: file_digest(path) for path in sorted(draft.iterdir())}
+        is_whole = whole and not failure
+        EvaluationManifest(inputs=inputs, contents=contents if is_whole else None, files=files).write(draft)
+        for path in replaceable_files(out, inputs, contents):
+            if not (draft / path.name).exists():
+                path.unlink()
+    if failure:
+        raise failure

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable
-from contextlib import closing
+from contextlib import closing, nullcontext
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -30,6 +30,7 @@ from cathgym.agents.policies import Policy, load_policy, portable
 from cathgym.agents.run_scenario import env_and_settings
 from cathgym.errors import UserError
 from cathgym.scenarios.cohort import NEW_ARCH
+from cathgym.storage.folders import locked
 
 PLOTTED = 200  # episodes, from the first, whose trajectories are kept
 
@@ -78,34 +79,37 @@ def evaluate(
         named |= {} if vecnormalize is None else {"vecnormalize": label_of(vecnormalize)}
         named |= setting_used(example, env_id, loaded.env_settings | settings)
         draws_arches = NEW_ARCH in example.get_wrapper_attr("cohort").members
-    contents = {"policy": policy_digest(policy, env_id, vecnormalize)} | settings_digests(settings) if out else {}
+    contents = {}
     if out:
-        folder.replaceable_files(out, named, contents)  # refuse before any work
-        out.mkdir(parents=True, exist_ok=True)
+        on_pixels = named["observation"] == "tracked"
+        contents = {"policy": policy_digest(loaded)} | settings_digests(loaded.env_settings | settings, on_pixels)
 
-    source, statistics = portable(policy, loaded, vecnormalize)
-    traced = partial(play_traced, plotted=seeds[: PLOTTED if out else 0])
-    tasks = [(source, env_id, settings, part, statistics, traced) for part in chunks(seeds)]
-    played: dict[int, tuple[Episode, np.ndarray | None]] = {}
-    try:
-        for _, part in run_tasks(play_seeds, tasks, workers, scheduler):
-            played |= {episode.seed: (episode, path) for episode, path in part}
-            if progress:
-                progress(len(played), episodes)
-    except (UserError, KeyboardInterrupt) as error:
-        finished = [played[number][0] for number in sorted(played)]
-        kept = _keep_finished(finished, out, named, contents)
-        if isinstance(error, KeyboardInterrupt):
-            raise
-        raise Unfinished(f"{error}{kept}", finished) from error
+    with locked(out) if out else nullcontext():
+        if out:
+            folder.replaceable_files(out, named, contents)  # refuse before any work
+        source, statistics = portable(policy, loaded, vecnormalize)
+        traced = partial(play_traced, plotted=seeds[: PLOTTED if out else 0])
+        tasks = [(source, env_id, settings, part, statistics, traced) for part in chunks(seeds)]
+        played: dict[int, tuple[Episode, np.ndarray | None]] = {}
+        try:
+            for _, part in run_tasks(play_seeds, tasks, workers, scheduler):
+                played |= {episode.seed: (episode, path) for episode, path in part}
+                if progress:
+                    progress(len(played), episodes)
+        except (UserError, KeyboardInterrupt) as error:
+            finished = [played[number][0] for number in sorted(played)]
+            kept = _keep_finished(finished, out, named, contents)
+            if isinstance(error, KeyboardInterrupt):
+                raise
+            raise Unfinished(f"{error}{kept}", finished) from error
 
-    finished = [played[number][0] for number in seeds]
-    summary = summarise(finished) | named | _breakdown(finished, draws_arches)
-    if out:
-        paths = [played[number] for number in seeds[:PLOTTED]]
-        with folder.filling(out, named, contents) as draft:
-            write_rows(draft / EPISODES, (episode.row(env_id) for episode in finished))
-            _illustrate(summary, loaded, settings, paths, [e for e in finished if not e.success][:videos], draft)
+        finished = [played[number][0] for number in seeds]
+        summary = summarise(finished) | named | _breakdown(finished, draws_arches)
+        if out:
+            paths = [played[number] for number in seeds[:PLOTTED]]
+            with folder.evaluation_files(out, named, contents) as draft:
+                write_rows(draft / EPISODES, (episode.row(env_id) for episode in finished))
+                _illustrate(summary, loaded, settings, paths, [e for e in finished if not e.success][:videos], draft)
     return Evaluation(summary, finished)
 
 
@@ -116,7 +120,9 @@ def _keep_finished(finished: list[Episode], out: Path | None, named: dict[str, A
     told = f". {len(finished)} episode(s) finished, with {sum(episode.success for episode in finished)} success(es)"
     if not out:
         return f"{told}; --out keeps their rows"
-    with folder.filling(out, named, contents, whole=False) as draft:
+    if (out / folder.SUMMARY).exists():
+        return f"{told}; the earlier, whole evaluation stays in {out}"
+    with folder.evaluation_files(out, named, contents, whole=False) as draft:
         write_rows(draft / EPISODES, (episode.row(named["env"]) for episode in finished))
     return f"{told}: see {out / EPISODES}"
 

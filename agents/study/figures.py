@@ -12,6 +12,7 @@ from matplotlib.ticker import PercentFormatter
 from cathgym.agents.study.conditions import BUDGETED, BY_NAME, SWEEPS
 from cathgym.agents.study.statistics import TOLERATED_LOSS
 from cathgym.envs.noise import PAPER_ERRORS_MM
+from cathgym.storage.output import write_figure
 
 STYLE: Any = {
     "text.parse_math": False,  # a policy's name is text
@@ -109,7 +110,6 @@ def draw_study(rows: list[dict[str, Any]], where: str, folder: Path) -> list[Pat
     images = [sweep.name for sweep in SWEEPS if sweep.baseline == "tracked"]
     others = [name for name in BY_NAME if name not in (*BUDGETED, *images, "true", "tracked", "preset")]
     groups = {"budget": list(BUDGETED), "noise": others, "presets": ["preset"], "images": images}
-    folder.mkdir(exist_ok=True)
     with matplotlib.rc_context(STYLE):
         figures = {"trackers": _trackers_figure(rows)} if "tracked" in swept else {}
         for title, names in groups.items():
@@ -118,7 +118,7 @@ def draw_study(rows: list[dict[str, Any]], where: str, folder: Path) -> list[Pat
         for title, figure in figures.items():
             figure.suptitle(where, fontsize=9)
             for suffix in (".pdf", ".png"):
-                figure.savefig(folder / f"{title}{suffix}")
+                write_figure(folder / f"{title}{suffix}", figure)
     return [folder / f"{title}.png" for title in figures]
 
 
@@ -132,4 +132,4 @@ def draw_learning_curves(curves: dict[str, Path], path: Path) -> None:
         axes.set(xlabel="Steps (millions)", ylabel="Success while training")
         axes.legend(frameon=False, loc="lower right")
         _success_axis(axes)
-        figure.savefig(path)
+        write_figure(path, figure)

@@ -11,6 +11,8 @@ from pydantic import Field
 from cathgym.agents.evaluation.episodes import Episode
 from cathgym.agents.study.conditions import Condition
 from cathgym.errors import UserError
+from cathgym.storage.contents import refuse_changed
+from cathgym.storage.folders import refuse_other_files
 from cathgym.storage.manifest import MANIFEST, Stored
 from cathgym.storage.output import write_whole
 
@@ -34,12 +36,9 @@ class StudyManifest(Stored):
 
 
 def earlier_study(out: Path) -> StudyManifest | None:
-    if out.exists() and not out.is_dir():
-        raise UserError(f"{out} is a file: --out takes a folder")
     if (out / MANIFEST).is_file():
         return StudyManifest.read(out)
-    if out.exists() and any(out.iterdir()):
-        raise UserError(f"{out} holds other files: choose another --out")
+    refuse_other_files(out)
     return None
 
 
@@ -60,13 +59,13 @@ def outdated_by(manifest: StudyManifest, earlier: StudyManifest, out: Path) -> C
         )
     policies = [name for name, digests in manifest.policies.items() if earlier.policies[name] != digests]
     trackers = [name for name, digest in manifest.trackers.items() if earlier.trackers[name] != digest]
-    files = [name for name, digest in (earlier.contents or {}).items() if (manifest.contents or {}).get(name) != digest]
-    changed = [f"the {name}" for name in files if not (earlier.failed and name == "segmenter")]
-    if not earlier.failed:
-        changed += [*(f"policy {name}" for name in policies), *(f"tracker {name}" for name in trackers)]
-    if changed:
+    contents, earlier_contents = manifest.contents or {}, dict(earlier.contents or {})
+    if earlier.failed and earlier_contents.pop("segmenter", None) != contents.get("segmenter"):
+        trackers.append("bundled")
+    refuse_changed(earlier_contents, contents, out, "study")
+    changed = [*(f"policy {name}" for name in policies), *(f"tracker {name}" for name in trackers)]
+    if changed and not earlier.failed:
         raise UserError(f"{out} holds another study, since {changed[0]} has changed: choose another --out")
-    trackers += ["bundled"] if "segmenter" in files else []
     return lambda condition: condition.policy in policies or condition.tracker in trackers
 
 

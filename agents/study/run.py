@@ -30,6 +30,8 @@ from cathgym.agents.study.report import write_report
 from cathgym.agents.study.statistics import budget_with_range, tabulate, tracker_costs
 from cathgym.errors import UserError
 from cathgym.scenarios import Scenario
+from cathgym.storage.folders import locked
+from cathgym.storage.output import WriteError
 
 Member = tuple[Any, Any]  # one training seed of a policy, and its VecNormalize statistics
 
@@ -52,6 +54,10 @@ class _Part:
     seeds: range
     path: Path
     played: list[Episode]
+
+    @property
+    def is_done(self) -> bool:
+        return len(self.played) >= len(self.seeds)
 
 
 def study(
@@ -92,59 +98,76 @@ def study(
     given_trackers = _by_name(settings.pop("tracker", trackers))
     sweeps = choose_sweeps([only] if isinstance(only, str) else only, bool(given_trackers))
     runs = _with_statistics(_by_name(policies), vecnormalize)
-    earlier = earlier_study(out)
-    if earlier and earlier.env == (env or PHANTOM) and "scenario" not in earlier.settings:
-        env_id = earlier.env  # a version 1 study took no defaults from its runs, and must resume as it began
-    else:
-        env_id, settings = env_and_settings([run for group in runs.values() for run, _ in group], env, settings)
+    with locked(out):
+        earlier = earlier_study(out)
+        if earlier and earlier.env == (env or PHANTOM) and "scenario" not in earlier.settings:
+            env_id = earlier.env  # a version 1 study took no defaults from its runs, and must resume as it began
+        else:
+            env_id, settings = env_and_settings([run for group in runs.values() for run, _ in group], env, settings)
 
-    # Playing changes an object, and so its digest. Copies leave the user's as they were, for the next call.
-    settings = {"engine": "rod"} | {name: _copy_of(value) for name, value in settings.items()}
-    trackers = {name: _copy_of(tracker) for name, tracker in given_trackers.items()} or {"bundled": "bundled"}
-    runs = {name: [_prepared(*member, env_id) for member in group] for name, group in runs.items()}
-    digests = {name: [policy_digest(run, env_id, extra) for run, extra in group] for name, group in runs.items()}
-    scenario = _refuse_mismatches(runs, trackers, sweeps, env_id, settings)
-    manifest = StudyManifest(
-        env=env_id,
-        settings=plain(settings),
-        episodes=episodes,
-        seed=seed,
-        sweeps=[sweep.name for sweep in sweeps],
-        policies=digests,
-        trackers={
-            name: "bundled" if _is_bundled(each) else setting_digest("tracker", each) for name, each in trackers.items()
-        },
-        contents=settings_digests(settings),
-    )
-    is_outdated = outdated_by(manifest, earlier, out) if earlier else lambda _: False
-    parts = list(_parts(runs, list(trackers), sweeps, seeds, out))
-    for part in parts:
-        if is_outdated(part.condition):
-            part.path.unlink(missing_ok=True)
-        part.played = read_part(part.path)
-    manifest.write(out)
+        # Playing changes an object, and so its digest. Copies leave the user's as they were, for the next call.
+        settings = {"engine": "rod"} | {name: _copy_of(value) for name, value in settings.items()}
+        trackers = {name: _copy_of(tracker) for name, tracker in given_trackers.items()} or {"bundled": "bundled"}
+        runs = {name: [_prepared(*member, env_id) for member in group] for name, group in runs.items()}
+        digests = {
+            name: [policy_digest(load_policy(run, env_id, vecnormalize=extra)) for run, extra in group]
+            for name, group in runs.items()
+        }
+        scenario = _refuse_mismatches(runs, trackers, sweeps, env_id, settings)
+        manifest = StudyManifest(
+            env=env_id,
+            settings=plain(settings),
+            episodes=episodes,
+            seed=seed,
+            sweeps=[sweep.name for sweep in sweeps],
+            policies=digests,
+            trackers={
+                name: "bundled" if _is_bundled(each) else setting_digest("tracker", each)
+                for name, each in trackers.items()
+            },
+            contents=settings_digests(settings, any(sweep.on_pixels for sweep in sweeps)),
+        )
+        parts = list(_parts(runs, list(trackers), sweeps, seeds, out))
+        if earlier:
+            _resume(parts, manifest, earlier, out)
+        manifest.write(out)
 
-    left, tasks = [part for part in parts if len(part.played) < len(part.seeds)], []
-    for part in left:
-        policy, statistics = runs[part.condition.policy][part.member]
-        swept_settings = _settings_under(part.condition, trackers, settings)
-        tasks.append((policy, env_id, swept_settings, part.seeds[len(part.played) :], statistics))
-    try:
-        for done, (index, played) in enumerate(run_tasks(play_seeds, tasks, workers, scheduler), 1):
-            left[index].played += played
-            write_part(left[index].path, left[index].played)
-            if progress:
-                progress(len(parts) - len(left) + done, len(parts))
-    except UserError as error:
-        manifest.model_copy(update={"failed": True}).write(out)
-        write_rows(out / EPISODES, _rows(_results(parts, sweeps), env_id))
-        raise UserError(f"{error}. Finished episodes are kept in {out}, and the same command resumes") from error
+        left, tasks = [part for part in parts if not part.is_done], []
+        for part in left:
+            policy, statistics = runs[part.condition.policy][part.member]
+            swept_settings = _settings_under(part.condition, trackers, settings)
+            tasks.append((policy, env_id, swept_settings, part.seeds[len(part.played) :], statistics))
+        try:
+            for done, (index, played) in enumerate(run_tasks(play_seeds, tasks, workers, scheduler), 1):
+                left[index].played += played
+                write_part(left[index].path, left[index].played)
+                if progress:
+                    progress(len(parts) - len(left) + done, len(parts))
+        except WriteError:
+            raise  # no code is to be corrected
+        except UserError as error:
+            manifest.model_copy(update={"failed": True}).write(out)
+            write_rows(out / EPISODES, _rows(_results(parts, sweeps), env_id))
+            raise UserError(f"{error}. Finished episodes are kept in {out}, and the same command resumes") from error
 
-    results = _results(parts, sweeps)
-    write_rows(out / EPISODES, _rows(results, env_id))
-    rows = tabulate(results)
-    write_report(manifest, scenario, rows, out)
+        results = _results(parts, sweeps)
+        write_rows(out / EPISODES, _rows(results, env_id))
+        rows = tabulate(results)
+        write_report(manifest, scenario, rows, out)
     return Study(env_id, scenario, rows, {name: budget_with_range(rows, name) for name in runs}, tracker_costs(rows))
+
+
+def _resume(parts: list[_Part], manifest: StudyManifest, earlier: StudyManifest, out: Path) -> None:
+    """Reads what has been played, and drops what must be played again."""
+    is_outdated = outdated_by(manifest, earlier, out)
+    for part in parts:
+        part.played = read_part(part.path)
+    # Version 1 does not say which tracker it used. Ours has changed since, and the two must not share a comparison.
+    would_mix = earlier.format_version == 1 and not all(part.is_done for part in parts if part.condition.tracker)
+    for part in parts:
+        if is_outdated(part.condition) or (would_mix and part.condition.tracker):
+            part.path.unlink(missing_ok=True)
+            part.played = []
 
 
 def _by_name(given: Any) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +10,9 @@ from cathgym.agents.evaluation.episodes import make_env, without_tracking
 from cathgym.agents.evaluation.run import evaluate
 from cathgym.agents.parallel import cores, run_tasks
 from cathgym.agents.training.config import Run
+from cathgym.agents.training.folder import refuse_other_seeds
 from cathgym.errors import UserError
+from cathgym.storage.folders import locked
 from cathgym.storage.output import write_whole
 
 EVALUATION_SEED = 1_000_000
@@ -47,9 +50,13 @@ def run_experiment(
         _train(run, out, workers, report)
     else:
         tasks = [(each, folder.resolve(), 1) for each, folder in zip(runs, folders, strict=True)]
-        for done, _ in enumerate(run_tasks(_train, tasks, workers, scheduler), 1):
-            if report:
-                report(run.total_steps * done // seeds)
+        with ExitStack() as stack:
+            if seeds > 1:  # each seed's own folder is held by the process that trains it
+                stack.enter_context(locked(out))
+                refuse_other_seeds(run, out)
+            for done, _ in enumerate(run_tasks(_train, tasks, workers, scheduler), 1):
+                if report:
+                    report(run.total_steps * done // seeds)
     curves = {f"seed {each.seed}": folder / "progress.csv" for each, folder in zip(runs, folders, strict=True)}
     draw_learning_curves(curves, out / "learning_curve.png")
     evaluations = []

@@ -11,19 +11,22 @@ import torch
 from safetensors.torch import load_file, save
 from stable_baselines3 import PPO, SAC
 from stable_baselines3.common.callbacks import BaseCallback
-from stable_baselines3.common.logger import Logger, TensorBoardOutputFormat
+from stable_baselines3.common.logger import Logger
 
-from cathgym.agents.fingerprint import settings_digests
 from cathgym.agents.policies import Interface, PolicyManifest, StoredPolicy, policy_folder
 from cathgym.agents.run_scenario import COPIES, keep_scenario
 from cathgym.agents.training.config import Run
+from cathgym.agents.training.events import TENSORBOARD, EventLog
+from cathgym.agents.training.folder import input_digests, refuse_another_run
 from cathgym.agents.training.vec_env import ShardedVecEnv
 from cathgym.errors import UserError
+from cathgym.storage.checkpoint import CHECKPOINT, read_checkpoint, write_checkpoint
+from cathgym.storage.folders import filling, locked, refuse_other_files
 from cathgym.storage.manifest import MANIFEST
-from cathgym.storage.output import replacing
+from cathgym.storage.output import replacing, write_whole
 from cathgym.trackers.segmentation.manifest import WEIGHTS
 
-CHECKPOINT, PROGRESS = "checkpoint.pt", "progress.csv"
+PROGRESS = "progress.csv"
 CHECKPOINT_EVERY_S = 15.0
 HIDDEN = [128, 128]
 
@@ -97,46 +100,49 @@ class _Keeper(BaseCallback):
             )
 
     def _save(self) -> None:
-        model, out = self.model, self._out
+        model = self.model
         state = {"run": self._run.model_dump(), "steps": model.num_timesteps, "rows": self.rows}
         state["contents"] = self._manifest.training["contents"]
         state |= {"parameters": model.get_parameters(), "log_ent_coef": getattr(model, "log_ent_coef", None)}
-        with replacing(out / CHECKPOINT) as draft:
-            torch.save(state, draft)
-        if "scenario" in self._run.settings and COPIES not in self._manifest.training:
-            self._manifest.training[COPIES] = keep_scenario(self._run.settings["scenario"], out)
-        with replacing(out / WEIGHTS) as draft:
-            draft.write_bytes(save({name: t.contiguous() for name, t in model.policy.state_dict().items()}))
-        with replacing(out / PROGRESS) as draft, draft.open("w", newline="") as file:
-            csv.writer(file).writerows([["steps", "seconds", "success_rate", "mean_return"], *self.rows])
-        record = {**self._run.model_dump(), "steps_done": model.num_timesteps, **self._manifest.training}
-        self._manifest.model_copy(update={"training": record}).write(out)
+        weights = save({name: t.contiguous() for name, t in model.policy.state_dict().items()})
+        with filling(self._out) as draft:
+            write_checkpoint(draft, state)
+            if "scenario" in self._run.settings and COPIES not in self._manifest.training:
+                self._manifest.training[COPIES] = keep_scenario(self._run.settings["scenario"], draft)
+            write_whole(draft / WEIGHTS, weights)
+            with replacing(draft / PROGRESS) as table, table.open("w", newline="") as file:
+                csv.writer(file).writerows([["steps", "seconds", "success_rate", "mean_return"], *self.rows])
+            record = {**self._run.model_dump(), "steps_done": model.num_timesteps, **self._manifest.training}
+            self._manifest.model_copy(update={"training": record}).write(draft)
         self._saved_at = time.monotonic()
-
-
-def _refuse_changed(earlier: dict[str, Any], contents: dict[str, str], out: Path) -> None:
-    """A run from before digests were kept has none, and passes."""
-    for name, digest in earlier.get("contents", {}).items():
-        if contents.get(name) != digest:
-            raise UserError(f"{out} holds a run from before the {name} changed: choose another --out")
 
 
 def train(run: Run, out: Path, workers: int = 1, report: Callable[[int], None] | None = None) -> None:
     """Train into `out`. The same call resumes a stopped run, and leaves a finished one as it is."""
-    saved = torch.load(out / CHECKPOINT, weights_only=True) if (out / CHECKPOINT).is_file() else None
+    contents = input_digests(run)
+    with locked(out):
+        if saved := read_checkpoint(out, "run"):
+            refuse_another_run(saved["run"] | {"contents": saved.get("contents", {})}, run, contents, out)
+        elif (out / MANIFEST).is_file():
+            record = PolicyManifest.read(out).training
+            refuse_another_run(record, run, contents, out)
+            if record.get("steps_done", 0) >= run.total_steps:
+                return
+        if not saved:
+            refuse_other_files(out, ours=(TENSORBOARD,))
+        _learn(run, out, contents, saved, workers, report)
+        (out / CHECKPOINT).unlink()
+
+
+def _learn(
+    run: Run,
+    out: Path,
+    contents: dict[str, str],
+    saved: dict[str, Any] | None,
+    workers: int,
+    report: Callable[[int], None] | None,
+) -> None:
     given = {name: value for name, value in run.settings.items() if name in run.env_settings}
-    contents = settings_digests(given)
-    if saved is None and (out / MANIFEST).is_file():
-        record = PolicyManifest.read(out).training
-        is_same = {name: record.get(name) for name in Run.model_fields} == run.model_dump()
-        if is_same and record.get("steps_done", 0) >= run.total_steps:
-            return _refuse_changed(record, contents, out)
-    if saved and saved["run"] != run.model_dump():
-        raise UserError(f"{out} holds a stopped run with other settings: repeat them, or choose another --out")
-    if saved:
-        _refuse_changed(saved, contents, out)
-    elif out.exists() and any(path.name != "tensorboard" for path in out.iterdir()):
-        raise UserError(f"{out} is not empty: choose another --out")
     done = saved["steps"] if saved else 0
     torch.set_num_threads(1)
     # Evaluation uses seeds under 2**32.
@@ -161,10 +167,7 @@ def train(run: Run, out: Path, workers: int = 1, report: Callable[[int], None] |
                 raise UserError(f"{run.init} was trained with {start.manifest.algorithm}: pass that as --algo")
             start.start(env.example, 0)
             model.policy.load_state_dict(load_file(policy_folder(run.init, run.env) / WEIGHTS))
-        out.mkdir(parents=True, exist_ok=True)
-        model.set_logger(Logger(None, [TensorBoardOutputFormat(str(out / "tensorboard"))]))
+        model.set_logger(Logger(None, [EventLog(out)]))
         model.learn(run.total_steps - done, keeper, reset_num_timesteps=False)
-        model.logger.close()
     finally:
         env.close()
-    (out / CHECKPOINT).unlink()

@@ -34,16 +34,15 @@ def adapt(
     """Fine-tune on your own footage, with no labels."""
     from cathgym.imaging.synthetic.overdrawn import overdrawn
     from cathgym.imaging.synthetic.samples import synthetic_sample
+    from cathgym.storage.folders import new_folder
     from cathgym.trackers.io.sources import Source
     from cathgym.trackers.learning.adapting import SHEET, adapt_segmenter
     from cathgym.trackers.learning.footage import read_footage
     from cathgym.trackers.learning.training import Plan
 
-    if out.exists() and (out.is_file() or any(out.iterdir())):
-        raise UserError(f"{out} is not an empty folder: choose another --out")
     opened = [Source(source) for source in sources]
     plan = Plan(minutes=minutes, learning_rate=FINE_TUNING["learning_rate"], crop_px=96, init=segmenter, seed=seed)
-    with c.progress("adapting") as advance:
+    with new_folder(out), c.progress("adapting") as advance:
         clips = read_footage(opened, entry, roi, expect, mm_per_px)
         done = adapt_segmenter(clips, out, plan, overdrawn, synthetic_sample, device, lambda done, _: advance(done, 1))
     print(f"read {done.frames} frames, and took {done.examples} from steady tracks as examples")
@@ -76,20 +75,27 @@ def train(
     device: Device = "auto",
 ) -> None:
     """Train a segmenter, or fine-tune one."""
+    from cathgym.imaging.backgrounds import list_backgrounds
     from cathgym.imaging.synthetic.samples import SYNTHETIC, synthetic_data
     from cathgym.storage.settings import validated
     from cathgym.trackers.learning.datasets import open_dataset
-    from cathgym.trackers.learning.training import Plan, train_segmenter
+    from cathgym.trackers.learning.splits import picture_digest
+    from cathgym.trackers.learning.training import Inputs, Plan, train_segmenter
     from cathgym.trackers.segmentation.manifest import SegmenterManifest, segmenter_folder
 
+    if catheters and not backgrounds:
+        raise UserError("--catheters are centrelines in the pictures of --backgrounds: give that too")
+    files = {"folder of backgrounds": [each.path for each in list_backgrounds(backgrounds)]} if backgrounds else {}
+    files |= {"table of catheters": [catheters]} if catheters else {}
     if data in SYNTHETIC:
-        source, labelled = synthetic_data(data, backgrounds, catheters), 3
+        source, labelled, inputs = synthetic_data(data, backgrounds, catheters), 3, Inputs(files)
     else:
         dataset = open_dataset(Path(data))
-        source, labelled = (
-            dataset.as_data(synthetic_data("synthetic", backgrounds, catheters) if init or backgrounds else None),
-            dataset.classes,
-        )
+        rehearsal = synthetic_data("synthetic", backgrounds, catheters) if init or backgrounds else None
+        source, labelled = dataset.as_data(rehearsal), dataset.classes
+        used = [item for part in dataset.split() for item in part.items]
+        files["data"] = list(dict.fromkeys(file for item in used for file in item.files))
+        inputs = Inputs(files, [picture_digest(item) for item in used])
         for note in dataset.notes:
             c.say(f"note: {note}")
     if (classes or 2) > labelled:
@@ -121,6 +127,7 @@ def train(
             Plan(**plan, crop_px=crop_px, init=init, seed=seed),
             device,
             lambda done, _: advance(done, 1),
+            inputs,
         )
     print(
         f"wrote {out}: validation loss {trained.training['validation_loss']} at step {trained.training['steps_done']}"
@@ -166,7 +173,7 @@ def evaluate(
     entry: c.Entry = None,
     mm_per_px: c.MmPerPx = None,
     preset: c.Preset = "default",
-    held_out: Annotated[bool, Option("--held-out", help="Only the frames that training holds out.")] = False,
+    held_out: Annotated[bool, Option("--held-out", help="Only frames that neither trained nor validated it.")] = False,
     as_json: c.Json = False,
 ) -> None:
     """Score masks, tips and speed."""
@@ -174,6 +181,8 @@ def evaluate(
     from cathgym.imaging.viewport import DEFAULT_MM_PER_PX
     from cathgym.trackers.learning.datasets import open_dataset
     from cathgym.trackers.learning.metrics import score_tracker, stills
+    from cathgym.trackers.learning.splits import frames_used
+    from cathgym.trackers.segmentation.manifest import ONNX, segmenter_folder
     from cathgym.trackers.tracker import Tracker
 
     if data == "synthetic":
@@ -182,7 +191,8 @@ def evaluate(
         scores = score_tracker(Tracker(None, scale, segmenter, preset=preset), footage, masks_every=10)
     else:
         dataset, tracker = open_dataset(Path(data)), Tracker(entry, mm_per_px, segmenter, preset=preset)
-        items = dataset.split()[1].items if held_out else dataset.items
+        folder = Path(segmenter).parent if Path(segmenter).name == ONNX else segmenter_folder(segmenter)
+        items = dataset.held_out(frames_used(folder)) if held_out else dataset.items
         scores = score_tracker(tracker, stills((item.load() for item in items), tracker.entry))
     if as_json:
         return print(json.dumps(scores))

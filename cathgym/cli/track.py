@@ -9,6 +9,7 @@ from typer import Argument, Option
 
 from cathgym.cli import console as c
 from cathgym.errors import UserError
+from cathgym.storage.claims import Inputs, check_output
 
 OVERLAY = "tracking overlay"  # the kind that its file is marked as
 LITTLE_FOUND = 0.5  # the share of frames with no tip from which the command gives advice
@@ -25,6 +26,19 @@ ADVICE = {
 def _advice(blank: int, count: int, given: dict[str, object]) -> str:
     untried = "".join(f"\n  {advice}" for name, advice in ADVICE.items() if not given.get(name))
     return f"note: no tip was found in {blank} of {count} frames. If a device is in view, these may help:{untried}"
+
+
+def _check_outputs(out: Path, overlay: Path | None, inputs: Inputs) -> None:
+    from cathgym.storage.growing import is_stream
+    from cathgym.trackers.io.writers import check_movie_name, is_tips_table
+
+    if overlay:
+        check_movie_name(overlay)
+        check_output(overlay, OVERLAY, inputs)
+        if overlay.resolve() == out.resolve():
+            raise UserError("--out and --overlay must differ")
+    if not is_stream(out):
+        check_output(out, is_tips_table, inputs)
 
 
 def track(
@@ -48,8 +62,7 @@ def track(
     d_max: Annotated[float, Option(min=0, help="Paper preset: px from the tip to a kept component.")] = 30,
 ) -> None:
     """Track the guidewire's and catheter's tips in footage."""
-    from cathgym.storage.claims import check_output
-    from cathgym.storage.growing import growing, is_stream
+    from cathgym.storage.growing import growing
     from cathgym.trackers.io import writers
     from cathgym.trackers.io.live_view import LiveView
     from cathgym.trackers.io.overlay import draw_overlay
@@ -70,19 +83,13 @@ def track(
         reference=first_image(reference) if reference else None,
         thresholds=PaperThresholds(d_merge, a_min, d_max) if preset == "paper" else None,
     )
-    inputs = (source, reference)
-    if overlay:
-        writers.check_movie_name(overlay)
-        check_output(overlay, OVERLAY, inputs)
-        if overlay.resolve() == out.resolve():
-            raise UserError("--out and --overlay must differ")
-    if not is_stream(out):
-        check_output(out, writers.is_tips_table, inputs)
     loaded.reset()
     pipeline, found, count, blank = Pipeline(islice(footage, frames), loaded, footage.live), [0, 0], 0, 0
     with ExitStack() as stack:
         results = stack.enter_context(closing(iter(pipeline)))  # type: ignore[type-var]
         first = next(results)  # nothing is written until the input has given a result
+        inputs = (source, reference)
+        _check_outputs(out, overlay, inputs)
         lines = stack.enter_context(growing(out, writers.is_tips_table, inputs))
         table = writers.TipsTable(lines, scale)
         movie = overlay and stack.enter_context(writers.filming(overlay, OVERLAY, inputs))

@@ -8,14 +8,14 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from cathgym.errors import UserError
-from cathgym.storage.output import DRAFT, writing_to
+from cathgym.storage.output import DRAFT, draft_prefix, writing_to
 
 LOCK = ".cathgym-lock"
 FILLING, FILLED = f"{DRAFT}filling", f"{DRAFT}filled"  # folders: files still being written, and a whole set of them
 
 
 @contextmanager
-def holding(path: Path, lock_file: Path) -> Iterator[None]:
+def _holding(path: Path, lock_file: Path) -> Iterator[None]:
     """Keeps other commands from `path`. The operating system frees the lock when its process dies."""
     lock = FileLock(lock_file, timeout=0)
     with writing_to(path):
@@ -33,13 +33,23 @@ def holding(path: Path, lock_file: Path) -> Iterator[None]:
 
 
 @contextmanager
+def locked_file(path: Path) -> Iterator[None]:
+    """For a file that takes long to write. What a killed writer left of it is cleared away."""
+    prefix = draft_prefix(path)
+    with _holding(path, path.with_name(f"{prefix}lock")):
+        for draft in path.parent.glob(f"{prefix}*.*"):
+            draft.unlink()
+        yield
+
+
+@contextmanager
 def locked(folder: Path) -> Iterator[None]:
     """Makes the folder and holds it. If the block leaves a new folder empty, it goes again."""
     if folder.exists() and not folder.is_dir():
         raise UserError(f"{folder} is a file: --out takes a folder")
     is_new = not folder.exists()
     try:
-        with holding(folder, folder / LOCK):
+        with _holding(folder, folder / LOCK):
             _move_in(folder)  # the last holder may have been killed in the middle of it
             yield
     finally:
@@ -53,6 +63,14 @@ def refuse_other_files(folder: Path, ours: tuple[str, ...] = ()) -> None:
     for path in sorted(folder.iterdir()):
         if path.name not in (LOCK, *ours) and not path.name.startswith(DRAFT):
             raise UserError(f"{folder} is not empty, as it holds {path.name}: choose another --out")
+
+
+@contextmanager
+def new_folder(folder: Path) -> Iterator[None]:
+    """Holds a folder for a command that has nothing to resume from."""
+    with locked(folder):
+        refuse_other_files(folder)
+        yield
 
 
 @contextmanager

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from cathgym.storage.claims import Inputs, Kind, free_name
-from cathgym.storage.folders import LOCK, holding
+from cathgym.storage.folders import locked_file
 from cathgym.storage.output import settle, writing_to
 
 PARTIAL = ".partial"
@@ -42,7 +42,7 @@ def growing(path: Path, kind: Kind, inputs: Inputs) -> Iterator[Lines]:
     with ExitStack() as stack:
         draft = path
         if not is_stream(path):
-            stack.enter_context(holding(path, path.with_name(f".{path.name}{LOCK}")))
+            stack.enter_context(locked_file(path))
             draft = unfinished_name(path, kind, inputs)
         with writing_to(path):
             if draft != path:

@@ -3,6 +3,7 @@
 import io
 import os
 import secrets
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -37,12 +38,17 @@ def settle(draft: Path, path: Path) -> None:
     draft.replace(path)
 
 
+def draft_prefix(path: Path) -> str:
+    """The name itself might be too long to add to."""
+    return f"{DRAFT}{zlib.crc32(os.fsencode(path.name)):08x}-"
+
+
 @contextmanager
 def drafting(path: Path) -> Iterator[Path]:
     """Yields a new, hidden name beside `path`. What still has that name afterwards is removed."""
     with writing_to(path):
         path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f"{DRAFT}{secrets.token_hex(8)}{path.suffix}")
+    draft = path.with_name(f"{draft_prefix(path)}{secrets.token_hex(6)}{path.suffix}")
     try:
         yield draft
     finally:

@@ -56,6 +56,20 @@ def test_the_report_gathers_rows_intervals_tables_plots_and_videos(cli, tmp_path
     assert sum(1 for _ in iter(video.grab, False)) == 8 + 1 and "went differently" not in page
 
 
+def test_a_failures_video_is_small_and_the_policy_loads_once(cli, tmp_path):
+    (tmp_path / "mine.py").write_text("""
+class Still:
+    def __init__(self): open("loads", "a").write("+")
+    def __call__(self, observation): return [0] * 4
+""")
+    command = ("evaluate", "mine.py:Still", *STATE, "--episodes", 1, "--workers", 1, "--set", "max_episode_steps=30")
+    cli(*command)
+    loads = (tmp_path / "loads").read_text()
+    cli(*command, "--out", "out")
+    assert (tmp_path / "loads").read_text() == 2 * loads
+    assert (tmp_path / "out/failure-0.webm").stat().st_size < 30 * 12_000  # X-ray noise would take 25 kB a frame
+
+
 def test_only_an_untouched_repeat_is_replaced(cli, tmp_path):
     command = ("evaluate", "push", *STATE, "--episodes", 1, "--videos", 0, "--out", "out")
     (tmp_path / "out").mkdir()

@@ -160,9 +160,9 @@ def test_a_zip_serves_every_command(cli, tmp_path):
     assert cli(*study) == cli(*study)
     model = saved(MODELS["ppo-tanh-normalise-stack"]())
     assert "policy model.zip has changed" in cli(*study, fails=True)
-    before = policy_digest(model, PHANTOM)
+    before = policy_digest(load_policy(model))
     plain_returns(model, [0])
-    assert policy_digest(model, PHANTOM) == before
+    assert policy_digest(load_policy(model)) == before
 
 
 FAULTS = {

@@ -150,7 +150,7 @@ def test_a_run_is_played_on_its_own_scenario_wherever_it_goes(cli, tmp_path, mon
     ]
     cli(*train)
     patient.write_text(patient.read_text().replace('"patient"', '"edited"'))
-    assert "scenario changed" in cli(*train, fails=True)
+    assert "scenario has changed" in cli(*train, fails=True)
     (tmp_path / "away").mkdir()
     (tmp_path / "run").rename(tmp_path / "away/moved")
     monkeypatch.chdir(tmp_path / "away")

@@ -63,7 +63,7 @@ def test_adapt_writes_a_sheet_and_never_the_worse_segmenter(errors, kept, footag
     assert unchanged == ("did not help" in said) == (not kept)
     assert cv2.imread(f"mine/{adapting.SHEET}").shape == (800, 800, 3)
     assert Tracker("bottom", segmenter="mine").update(scene(PATH, 100)).found.any()
-    assert "not an empty folder" in cli("segmenter", "adapt", footage, "--out", "mine", fails=True)
+    assert "not empty" in cli("segmenter", "adapt", footage, "--out", "mine", fails=True)
 
 
 def test_the_check_counts_missed_and_wrong_tips(footage):

@@ -13,6 +13,7 @@ from PIL import Image
 
 from cathgym.errors import UserError
 from cathgym.storage.claims import Inputs
+from cathgym.storage.folders import locked_file
 from cathgym.storage.growing import Lines, unfinished_name
 from cathgym.storage.marks import mark
 from cathgym.storage.output import drafting, settle, writing_to
@@ -69,7 +70,7 @@ def check_movie_name(path: Path) -> None:
 def filming(path: Path, kind: str, inputs: Inputs = ()) -> Iterator["Movie"]:
     """If the block stops early, an earlier file stays, and the frames so far go beside it."""
     check_movie_name(path)
-    with drafting(path) as draft:
+    with locked_file(path), drafting(path) as draft:
         movie, finished = Movie(draft, path), False
         try:
             yield movie

@@ -1,7 +1,6 @@
 """Fine-tuning on footage that has no labels, with a check that the result is no worse."""
 
 import math
-import shutil
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,9 +10,11 @@ import cv2
 import numpy as np
 
 from cathgym.errors import UserError
-from cathgym.storage.output import replacing
+from cathgym.storage.folders import filling
+from cathgym.storage.output import write_whole
 from cathgym.trackers.io.overlay import draw_overlay
 from cathgym.trackers.learning.footage import Lesson, lessons_of
+from cathgym.trackers.learning.splits import USED
 from cathgym.trackers.learning.training import Plan, train_segmenter
 from cathgym.trackers.segmentation.manifest import ONNX, WEIGHTS, SegmenterManifest
 from cathgym.trackers.segmentation.maps import Segmenter
@@ -54,7 +55,10 @@ def adapt_segmenter(
     device: str = "auto",
     report: Callable[[float, float], None] | None = None,
 ) -> Adapted:
-    """Writes to `out` the better of `plan.init` and its fine-tuned copy. `rehearse` draws what it must not forget."""
+    """Writes the better of `plan.init` and its fine-tuned copy to `out`, which the caller holds as a `new_folder`.
+
+    `rehearse` draws what the segmenter must not forget.
+    """
     start = load_segmenter(plan.init)
     if not isinstance(start, CompactSegmenter):
         raise UserError(f"segmenter {plan.init} cannot be adapted: only one of the compact architecture can")
@@ -73,12 +77,12 @@ def adapt_segmenter(
         examples = sum(lesson.example is not None for lesson in training)
         frames = sum(len(clip.samples) for clip in clips)
         adapted = Adapted(frames, examples, len(checks), _errors(start, checks), _errors(tuned, checks))
-        with replacing(out / SHEET) as draft:
-            draft.write_bytes(cv2.imencode(".png", _sheet(clips, start, tuned)[..., ::-1])[1].tobytes())
         chosen = Path(scratch) if adapted.kept else start.folder
-        for name in (name for name in (WEIGHTS, ONNX, JUDGE) if (chosen / name).is_file()):
-            shutil.copyfile(chosen / name, out / name)
-        SegmenterManifest.read(chosen).write(out)  # last, so that a folder with a manifest is whole
+        with filling(out) as draft:
+            write_whole(draft / SHEET, cv2.imencode(".png", _sheet(clips, start, tuned)[..., ::-1])[1].tobytes())
+            for name in (name for name in (WEIGHTS, ONNX, JUDGE, USED) if (chosen / name).is_file()):
+                write_whole(draft / name, (chosen / name).read_bytes())
+            SegmenterManifest.read(chosen).write(draft)
     return adapted
 
 

@@ -1,8 +1,9 @@
 """Labelled folders: images with masks (CathAction among them), Guide3D, and labelme."""
 
+import base64
 import json
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache, partial
 from pathlib import Path
@@ -16,20 +17,14 @@ from PIL import Image
 from cathgym.errors import UserError
 from cathgym.trackers.io.sources import IMAGE_SUFFIXES, list_images, read_images
 from cathgym.trackers.learning.outlines import points_of_mask, sample_from_lines
+from cathgym.trackers.learning.splits import Item, part_of, picture_digest, split_items
 from cathgym.trackers.segmentation.preprocess import check_frame, to_grey, working_zoom
 from cathgym.trackers.types import CATHETER_LABEL, GUIDEWIRE_LABEL, UNSPECIFIED_LABEL, Data, Sample
 
 IMAGE_FOLDERS, MASK_FOLDERS = ("images", "image", "img", "imgs"), ("masks", "mask", "labels")
 LABELS = {"guidewire": GUIDEWIRE_LABEL, "wire": GUIDEWIRE_LABEL, "catheter": CATHETER_LABEL}
-HELD_OUT = 0.2
-SURVEYED = 100  # masks read to learn what their values mean
-
-
-@dataclass(frozen=True)
-class Item:
-    load: Callable[[], Sample]
-    video: str
-    held_out: bool = False  # by the data set's own layout
+SURVEYED, LEAST_SURVEYED = 100, 10  # masks read to learn what their values mean: in all, and from each folder
+SOFT_EDGE_VALUES = 8  # masks with so many values are of one class, and have been smoothed or compressed
 
 
 class Samples(Sequence[Sample]):
@@ -54,19 +49,18 @@ class Dataset:
     notes: list[str]
 
     def split(self) -> tuple[Samples, Samples]:
-        """Training and validation. Neighbouring frames are near copies, so whole videos are held out."""
+        """Training and validation. Neither holds a frame of the test."""
         if len(self.items) < 2:
             raise UserError(f"{self.name} has one labelled frame; training needs at least two")
-        held = [item.held_out for item in self.items]
-        if all(held) or not any(held):
-            videos = sorted({item.video for item in self.items})
-            last = set(videos[-max(round(HELD_OUT * len(videos)), 1) :])
-            cut = len(held) - max(round(HELD_OUT * len(held)), 1)
-            held = [item.video in last if len(videos) > 1 else i >= cut for i, item in enumerate(self.items)]
-        training, validation = (
-            [i for i, h in zip(self.items, held, strict=True) if h == side] for side in (False, True)
-        )
+        training, validation, _ = split_items(self.items)
         return Samples(training), Samples(validation)
+
+    def held_out(self, used: Container[str] = ()) -> list[Item]:
+        """The test, without the pictures that a segmenter has `used`: adding or moving labels moves the split."""
+        items = [item for item in split_items(self.items).test if picture_digest(item) not in used]
+        if not items:
+            raise UserError(f"training has used every frame that {self.name} could hold out: add a folder named test")
+        return items
 
     def as_data(self, rehearsal: Data | None = None) -> Data:
         """With `rehearsal`, a quarter of the pictures come from it, so that fine-tuning forgets less."""
@@ -89,23 +83,24 @@ def open_dataset(root: Path) -> Dataset:
     if (root / "raw.json").is_file():
         return Dataset(root.name, _guide3d(root), 2, [])
     folders = natsorted([root, *(path for path in root.rglob("*/") if path.is_dir())])
-    if pairs := [pair for folder in folders if folder.name.lower() in MASK_FOLDERS for pair in _pairs(folder)]:
-        return _masked(root, pairs)
+    if masked := [pairs for folder in folders if folder.name.lower() in MASK_FOLDERS and (pairs := _pairs(folder))]:
+        return _masked(root, masked)
     files = [
         path for path in natsorted(root.rglob("*.json")) if path.name[0] != "." and b'"shapes"' in path.read_bytes()
     ]
     if not files:
         raise UserError(f"{root} has no images/ with masks/, no labelme files and no Guide3D raw.json")
-    return Dataset(root.name, [Item(_labelme(path), _video_of(path)) for path in files], 3, [])
+    return Dataset(root.name, [_labelme(root, path) for path in files], 3, [])
 
 
 def _grey(path: Path) -> np.ndarray:
     return to_grey(check_frame(read_images(path)[0]))
 
 
-def _video_of(path: Path) -> str:
-    """Frames of one video differ only in their last number."""
-    return str(path.parent / re.sub(r"\d+(\D*)$", r"\1", path.stem))
+def _item(root: Path, load: Callable[[], Sample], *files: Path) -> Item:
+    """Frames of one video differ only in their last number. The labels' file, which comes last, lies under `root`."""
+    labels = files[-1].relative_to(root)
+    return Item(load, files, str(labels.parent / re.sub(r"\d+(\D*)$", r"\1", files[0].stem)), part_of(labels.parent))
 
 
 def _at_working_size(sample: Sample) -> Sample:
@@ -141,50 +136,58 @@ def _read_mask(path: Path) -> np.ndarray:
     return mask
 
 
-def _masked(root: Path, pairs: list[tuple[Path, Path]]) -> Dataset:
-    values: set[float] = set()
-    area, outline = np.zeros(3), np.zeros(3)
-    for _, path in pairs[:: max(len(pairs) // SURVEYED, 1)]:
-        mask = _read_mask(path)
-        values.update(np.unique(mask).tolist())
-        for label in (1, 2):
-            pixels = (mask == label).view(np.uint8)
-            area[label] += pixels.sum()
-            outline[label] += (cv2.dilate(pixels, None) - pixels).sum()
-    classes = 3 if max(values) == 2 else 2
-    if classes == 2 and 2 < len(values) < 8:
-        raise UserError(
-            f"the masks in {root} hold {sorted(values)}: use 1 for catheter and 2 for guidewire, or one value"
-        )
+def _surveyed(masks: list[Path], most: int) -> Iterator[np.ndarray]:
+    return map(_read_mask, masks[:: max(len(masks) // most, 1)])
+
+
+def _masked(root: Path, folders: list[list[tuple[Path, Path]]]) -> Dataset:
+    """Each folder of masks has its own values, as CathAction's archives do."""
+    area, outline, highest = np.zeros(3), np.zeros(3), []
+    for pairs in folders:
+        values: set[float] = set()
+        for mask in _surveyed([path for _, path in pairs], max(SURVEYED // len(folders), LEAST_SURVEYED)):
+            values.update(np.unique(mask).tolist())
+            for label in (1, 2) if mask.max() <= 2 else ():
+                pixels = (mask == label).view(np.uint8)
+                area[label] += pixels.sum()
+                outline[label] += (cv2.dilate(pixels, None) - pixels).sum()
+        if max(values) != 2 and 2 < len(values) < SOFT_EDGE_VALUES:
+            raise UserError(
+                f"the masks in {pairs[0][1].parent} hold {sorted(values)}: "
+                "use 1 for catheter and 2 for guidewire, or one value"
+            )
+        highest.append(max(values))
+    classes = 3 if 2 in highest else 2
     swapped = classes == 3 and 0 < area[1] * outline[2] < area[2] * outline[1]
 
-    def load(image_path: Path, mask_path: Path) -> Sample:
+    def load(image_path: Path, mask_path: Path, names_devices: bool) -> Sample:
         image, mask = _grey(image_path), _read_mask(mask_path)
-        if mask.shape != image.shape or (classes == 3 and mask.max() > 2):
+        if mask.shape != image.shape or (names_devices and mask.max() > 2):
             raise UserError(f"{mask_path} differs from its image in size, or from the other masks in its values")
-        if classes == 2:
+        if not names_devices:
             mask = UNSPECIFIED_LABEL * (mask > mask.max() / 2)
-        mask = (np.array([0, 2, 1])[mask.astype(int)] if swapped else mask).astype(np.uint8)
+        elif swapped:
+            mask = np.array([0, 2, 1])[mask.astype(int)]
+        mask = mask.astype(np.uint8)
         return Sample(image, mask, points_of_mask(mask)[:, 0])
 
-    def held_out(path: Path) -> bool:
-        return any(re.search(r"(^|[_-])(test|val)", part.lower()) for part in path.relative_to(root).parts[:-1])
-
-    items = [Item(partial(load, image, mask), _video_of(image), held_out(image)) for image, mask in pairs]
+    items = [
+        _item(root, partial(load, image, mask, classes == 3 and top <= 2), image, mask)
+        for pairs, top in zip(folders, highest, strict=True)
+        for image, mask in pairs
+    ]
     return Dataset(root.name, items, classes, ["class 2 is the thicker, so it is read as the catheter"] * bool(swapped))
 
 
 def _guide3d(root: Path) -> list[Item]:
     def load(path: Path, line: np.ndarray) -> Sample:
-        image = _grey(path)
-        # The format does not say which end is the tip: take the one farther from the frame's edge.
-        inset = np.minimum(line[[0, -1]], image.shape[::-1] - line[[0, -1]]).min(axis=1)
-        return sample_from_lines(image, {UNSPECIFIED_LABEL: line[::-1] if inset[0] > inset[1] else line})
+        return sample_from_lines(_grey(path), {UNSPECIFIED_LABEL: line[::-1]})  # its first point is the tip
 
     try:
         return [
             Item(
                 partial(load, root / view["image"], np.array(view["points"], float).reshape(-1, 2)),
+                (root / view["image"], root / "raw.json"),
                 f"{video:06d}",
             )
             for video, record in enumerate(json.loads((root / "raw.json").read_bytes()))
@@ -196,11 +199,22 @@ def _guide3d(root: Path) -> list[Item]:
         raise UserError(f"{root / 'raw.json'} is not in Guide3D's layout: {error!r}") from None
 
 
-def _labelme(path: Path) -> Callable[[], Sample]:
+def _embedded_picture(path: Path) -> np.ndarray:
+    try:
+        data = np.frombuffer(base64.b64decode(json.loads(path.read_bytes())["imageData"]), np.uint8)
+    except (ValueError, TypeError):
+        data = np.empty(0, np.uint8)
+    image = cv2.imdecode(data, cv2.IMREAD_ANYDEPTH | cv2.IMREAD_ANYCOLOR) if data.size else None
+    if image is None:
+        raise UserError(f"the imageData in {path} is not a readable picture")
+    return to_grey(check_frame(image if image.ndim == 2 else cv2.cvtColor(image, cv2.COLOR_BGR2RGB)))
+
+
+def _labelme(root: Path, path: Path) -> Item:
     lines: dict[int, np.ndarray] = {}
     try:
         document = json.loads(path.read_bytes())
-        image = path.parent / document["imagePath"].replace("\\", "/")
+        image = path.parent / (document.get("imagePath") or "").replace("\\", "/")
         for shape in document["shapes"]:
             label, points = (
                 LABELS.get(shape["label"].strip().lower()),
@@ -211,4 +225,8 @@ def _labelme(path: Path) -> Callable[[], Sample]:
             lines[label] = points - 0.5  # labelme's origin is the pixel's corner
     except (ValueError, KeyError, TypeError, AttributeError) as error:
         raise UserError(f"{path} needs at most one linestrip each for guidewire and catheter, not {error}") from None
-    return lambda: sample_from_lines(_grey(image), lines)
+    if document.get("imageData"):  # labelme itself then shows this picture, whatever lies at imagePath
+        return _item(root, lambda: sample_from_lines(_embedded_picture(path), lines), path)
+    if not image.is_file():
+        raise UserError(f"{path} holds no imageData, and its picture {image} does not exist")
+    return _item(root, lambda: sample_from_lines(_grey(image), lines), image, path)

@@ -13,6 +13,8 @@ import numpy as np
 import torch
 
 from cathgym.errors import UserError
+from cathgym.storage.claims import check_output
+from cathgym.storage.folders import locked
 from cathgym.storage.output import write_whole
 from cathgym.trackers.segmentation.segmenters import CompactSegmenter, load_segmenter
 from cathgym.trackers.tips.judge import JUDGE, RIGHT_WITHIN_PX, Judge, JudgeFile, Option, Weights
@@ -159,6 +161,10 @@ def refit(questions: dict[str, Weights], parts: Iterable[Answers]) -> dict[str, 
     }
 
 
+def _is_judge(path: Path) -> bool:
+    return b'"questions"' in path.read_bytes()
+
+
 def fit_judge(folder: Path, draw: Callable[[int], Clip], clips: int, described: str, run: RunTasks) -> JudgeFile:
     """Fits a judge to the segmenter in `folder`, and stores it there. `draw` maps any whole number to a clip."""
     if not isinstance(load_segmenter(folder), CompactSegmenter):
@@ -167,12 +173,16 @@ def fit_judge(folder: Path, draw: Callable[[int], Clip], clips: int, described: 
         question: Weights(features={name: [weight] for name, weight in weights.items()})
         for question, weights in STARTING_WEIGHTS.items()
     }
-    done = 0
-    for share in ROUNDS:
-        numbers = range(done, done := done + math.ceil(share * clips))
-        tasks = [(folder, questions, draw, numbers[i : i + CLIPS_A_TASK]) for i in range(0, len(numbers), CLIPS_A_TASK)]
-        parts = dict(run(examine, tasks))
-        questions = refit(questions, (parts[index] for index in sorted(parts)))
-    stored = JudgeFile(questions=questions, fitting={"data": described, "clips": clips})
-    write_whole(folder / JUDGE, stored.model_dump_json() + "\n")
+    with locked(folder):
+        check_output(folder / JUDGE, _is_judge)
+        done = 0
+        for share in ROUNDS:
+            numbers = range(done, done := done + math.ceil(share * clips))
+            tasks = [
+                (folder, questions, draw, numbers[i : i + CLIPS_A_TASK]) for i in range(0, len(numbers), CLIPS_A_TASK)
+            ]
+            parts = dict(run(examine, tasks))
+            questions = refit(questions, (parts[index] for index in sorted(parts)))
+        stored = JudgeFile(questions=questions, fitting={"data": described, "clips": clips})
+        write_whole(folder / JUDGE, stored.model_dump_json() + "\n")
     return stored

@@ -8,6 +8,8 @@ import cv2
 import numpy as np
 
 from cathgym.errors import UserError
+from cathgym.storage.folders import filling, new_folder
+from cathgym.storage.output import write_whole
 from cathgym.trackers.io.overlay import displayable
 from cathgym.trackers.io.sources import Source
 from cathgym.trackers.learning.outlines import lines_of
@@ -62,15 +64,12 @@ def write_labels(source: Source, tracker: Tracker, out: Path, count: int) -> lis
     """A PNG and a labelme file for each chosen frame."""
     if source.live:
         raise UserError(f"{source.name} is live: record it first, then label the recording")
-    if out.exists() and any(out.iterdir()):
-        raise UserError(f"{out} is not empty, and may hold corrected labels: choose another --out")
-    chosen, written = set(choose_frames(source, tracker, count)), []
-    out.mkdir(parents=True, exist_ok=True)
-    for frame in source:
-        if frame.index in chosen:
+    with new_folder(out), filling(out) as draft:  # an earlier one may hold corrected labels
+        chosen, written = set(choose_frames(source, tracker, count)), []
+        for frame in (frame for frame in source if frame.index in chosen):
             image = displayable(check_frame(frame.image))
-            path = out / f"{Path(source.name).stem.lstrip('.')}_{frame.index:06d}.png"
-            path.write_bytes(cv2.imencode(".png", image[..., ::-1])[1].tobytes())
+            path = draft / f"{Path(source.name).stem.lstrip('.')}_{frame.index:06d}.png"
+            write_whole(path, cv2.imencode(".png", image[..., ::-1])[1].tobytes())
             document: dict[str, Any] = {
                 "version": "5.5.0",
                 "flags": {},
@@ -78,6 +77,6 @@ def write_labels(source: Source, tracker: Tracker, out: Path, count: int) -> lis
                 "imagePath": path.name,
             }
             document |= {"imageData": None, "imageHeight": image.shape[0], "imageWidth": image.shape[1]}
-            path.with_suffix(".json").write_text(json.dumps(document, indent=1), encoding="utf-8")
-            written.append(path)
+            write_whole(path.with_suffix(".json"), json.dumps(document, indent=1))
+            written.append(out / path.name)
     return written

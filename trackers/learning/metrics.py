@@ -33,12 +33,16 @@ def stills(samples: Iterable[Sample], entry: Entry) -> Iterator[Truth]:
 
 
 def _overlaps(maps: np.ndarray, mask: np.ndarray, classes: int) -> list[tuple[int, int, int]]:
-    """For each device class: pixels in both, predicted, and true."""
+    """Pixels in both, predicted, and true: of guidewire, of catheter, and of a device that the labels do not name."""
     device, catheter = maps[DEVICE] > 0.5, maps[IS_CATHETER] > 0.5
-    pairs = [(device, mask > 0)]
-    if classes == 3:
-        pairs = [(device & ~catheter, mask == GUIDEWIRE_LABEL), (device & catheter, mask == CATHETER_LABEL)]
-    return [(int((seen & true).sum()), int(seen.sum()), int(true.sum())) for seen, true in pairs]
+
+    def count(seen: np.ndarray, true: np.ndarray) -> tuple[int, int, int]:
+        return int((seen & true).sum()), int(seen.sum()), int(true.sum())
+
+    none = (0, 0, 0)
+    if classes == 2:
+        return [none, none, count(device, mask > 0)]
+    return [count(device & ~catheter, mask == GUIDEWIRE_LABEL), count(device & catheter, mask == CATHETER_LABEL), none]
 
 
 def _tip_scores(rows: np.ndarray, unit: float) -> dict[str, float | None]:

@@ -17,6 +17,9 @@ def _dice_loss(predicted: torch.Tensor, true: torch.Tensor) -> torch.Tensor:
 
 def softmax_dice_loss(logits: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
     device, catheter = (targets[:, :1] >= 0.5).float(), targets[:, 1:2]
+    if logits.shape[1] == 3:  # where a picture's labels do not tell the devices apart, the network's guess stands
+        is_told = targets[:, 2:3].amax((2, 3), keepdim=True) > 0
+        catheter = torch.where(is_told, catheter, logits[:, 1:].detach().softmax(1)[:, :1])
     classes = [device] if logits.shape[1] == 2 else [device * catheter, device * (1 - catheter)]
     return _dice_loss(logits.softmax(1), torch.cat([1 - device, *classes], 1))
 

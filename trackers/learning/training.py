@@ -1,27 +1,34 @@
 """The training loop: resumable, on CPU or CUDA."""
 
 import itertools
+import json
 import math
 import time
 from collections import deque
-from collections.abc import Callable, Iterator
-from dataclasses import asdict, dataclass, replace
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
 
 from cathgym.errors import UserError
-from cathgym.storage.output import replacing, write_whole
+from cathgym.storage.checkpoint import CHECKPOINT, read_checkpoint, write_checkpoint
+from cathgym.storage.contents import files_digest, refuse_changed
+from cathgym.storage.folders import filling, locked, refuse_other_files
+from cathgym.storage.manifest import MANIFEST
+from cathgym.storage.output import write_whole
 from cathgym.trackers.learning.batches import make_batch
 from cathgym.trackers.learning.recipes import RECIPES, Optimiser, compact_loss, softmax_dice_loss
-from cathgym.trackers.segmentation.manifest import SegmenterManifest, segmenter_folder
+from cathgym.trackers.learning.splits import frames_used, record_frames_used
+from cathgym.trackers.segmentation.manifest import WEIGHTS, SegmenterManifest, segmenter_folder
 from cathgym.trackers.segmentation.networks import build_network, choose_device, load_network, save_network
 from cathgym.trackers.segmentation.preprocess import contrast_features, paper_features
 from cathgym.trackers.tips.judge import JUDGE
 from cathgym.trackers.types import Data, Sample
 
-CHECKPOINT = "checkpoint.pt"
+CONTENTS = "contents"  # in the manifest: the digests of the inputs, as JSON text
 POOL = 2048  # samples held in memory
 VALIDATION_CROPS = 128
 
@@ -44,6 +51,25 @@ class Plan:
             raise UserError(f"a crop of {self.crop_px} px must be a multiple of 32, from 64")
 
 
+@dataclass(frozen=True)
+class Inputs:
+    """Where the data comes from."""
+
+    files: Mapping[str, Sequence[Path]] = field(default_factory=dict)  # by what a message would call them
+    frames: Sequence[str] = ()  # a digest of each labelled picture in use
+
+
+@dataclass(frozen=True)
+class _Job:
+    settings: dict[str, Any]
+    manifest: SegmenterManifest
+    contents: dict[str, str]
+
+    @property
+    def described(self) -> list[dict[str, Any]]:
+        return [self.settings, self.manifest.model_dump(exclude={"training"})]
+
+
 def _draws(data: Data, plan: Plan, start: int, rng: np.random.Generator) -> Iterator[list[Sample]]:
     """Batches from a rolling pool. A sample serves about eight times, since making one costs most of a step."""
     fresh = max(plan.batch // 8, 1)
@@ -64,12 +90,66 @@ def train_segmenter(
     plan: Plan,
     device_name: str = "auto",
     report: Callable[[float, float], None] | None = None,
+    inputs: Inputs | None = None,
 ) -> SegmenterManifest:
     """Train into `out`, keeping the weights with the best validation loss. The same call resumes a stopped run.
 
-    `report` hears the share done and the last validation loss after every step.
+    `report` hears the share done and the last validation loss after every step. With `inputs`, a run from other
+    contents is refused, and a finished one from the same contents is left as it is.
     """
     device = choose_device(device_name)
+    job = _Job({"data": data.name, **asdict(plan)}, manifest, _input_digests(inputs or Inputs(), plan))
+    with locked(out):
+        if saved := read_checkpoint(out, "job"):
+            if saved["job"] != job.described:
+                raise UserError(f"{out} holds a stopped run with other settings: repeat them, or choose another --out")
+            refuse_changed(saved.get("contents", {}), job.contents, out, "run")
+        elif inputs and (finished := _finished(job, out)):
+            return finished
+        else:
+            refuse_other_files(out)
+        _learn(data, out, job, plan, device, saved, report)
+        used = set(inputs.frames if inputs else ())
+        if plan.init:
+            used |= frames_used(segmenter_folder(plan.init))
+            if (judge := segmenter_folder(plan.init) / JUDGE).is_file():
+                write_whole(out / JUDGE, judge.read_bytes())
+        if used:
+            record_frames_used(out, used)
+        (out / CHECKPOINT).unlink()
+        return SegmenterManifest.read(out)
+
+
+def _input_digests(inputs: Inputs, plan: Plan) -> dict[str, str]:
+    digests = {name: files_digest(files) for name, files in inputs.files.items()}
+    if plan.init:
+        SegmenterManifest.read(segmenter_folder(plan.init))  # says what is wrong with a folder that is no segmenter's
+        digests["starting segmenter"] = files_digest([segmenter_folder(plan.init) / WEIGHTS])
+    return digests
+
+
+def _finished(job: _Job, out: Path) -> SegmenterManifest | None:
+    """The segmenter in `out`, if this job made it."""
+    if not (out / MANIFEST).is_file():
+        return None
+    stored = SegmenterManifest.read(out)
+    settings = {name: stored.training.get(name) for name in job.settings}
+    if CONTENTS not in stored.training or _Job(settings, stored, {}).described != job.described:
+        return None
+    refuse_changed(json.loads(str(stored.training[CONTENTS])), job.contents, out, "run")
+    return stored
+
+
+def _learn(
+    data: Data,
+    out: Path,
+    job: _Job,
+    plan: Plan,
+    device: torch.device,
+    saved: dict[str, Any] | None,
+    report: Callable[[float, float], None] | None,
+) -> None:
+    manifest = job.manifest
     torch.manual_seed(plan.seed)
     network = build_network(manifest) if plan.init is None else load_network(segmenter_folder(plan.init))
     network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
@@ -79,20 +159,12 @@ def train_segmenter(
     if plan.learning_rate:
         recipe = replace(recipe, learning_rate=plan.learning_rate)
     optimiser = Optimiser(network, recipe, device)
-    settings = {"data": data.name, **asdict(plan)}
-    job = [settings, manifest.model_dump(exclude={"training"})]
     state = {"step": 0, "seconds": 0.0, "best": math.inf, "stale": 0}
-    if (out / CHECKPOINT).is_file():
-        saved = torch.load(out / CHECKPOINT, map_location=device, weights_only=True)
-        if saved["job"] != job:
-            raise UserError(f"{out} holds a stopped run with other settings: repeat them, or choose another --out")
+    if saved:
         network.load_state_dict(saved["network"])
         for part, part_state in zip(optimiser.parts, saved["optimiser"], strict=True):
             part.load_state_dict(part_state)
         state = saved["state"]
-    elif out.exists() and any(out.iterdir()):
-        raise UserError(f"{out} is not empty: choose another --out")
-    out.mkdir(parents=True, exist_ok=True)
     # Without native bfloat16, a CPU is far slower in mixed precision.
     mixed = device.type == "cuda" or torch.cpu._is_avx512_bf16_supported()
 
@@ -111,6 +183,8 @@ def train_segmenter(
     started, validation = time.monotonic() - state["seconds"], state["best"]
     done = state["seconds"] / 60 / plan.minutes if plan.minutes else state["step"] / plan.steps
     for samples in _draws(data, plan, int(state["step"]), rng):
+        if done >= 1 or state["stale"] == recipe.patience:
+            break
         network.train()
         optimiser.step(loss_of(make_batch(samples, plan.crop_px, features, rng, distort)), min(done, 1))
         state.update(step=state["step"] + 1, seconds=time.monotonic() - started)
@@ -122,18 +196,13 @@ def train_segmenter(
             if not math.isfinite(validation):
                 raise UserError("training diverged: lower --learning-rate")
             state["stale"] += 1
-            if validation < state["best"]:
-                state.update(best=validation, stale=0)
-                record = {**settings, "steps_done": state["step"], "validation_loss": round(validation, 5)}
-                save_network(network, manifest.model_copy(update={"training": record}), out)
-            parts = [part.state_dict() for part in optimiser.parts]
-            with replacing(out / CHECKPOINT) as draft:
-                torch.save({"job": job, "network": network.state_dict(), "optimiser": parts, "state": state}, draft)
+            with filling(out) as draft:
+                if validation < state["best"]:
+                    state.update(best=validation, stale=0)
+                    record = {**job.settings, "steps_done": state["step"], "validation_loss": round(validation, 5)}
+                    record[CONTENTS] = json.dumps(job.contents)
+                    save_network(network, manifest.model_copy(update={"training": record}), draft)
+                learned = {"network": network.state_dict(), "optimiser": [p.state_dict() for p in optimiser.parts]}
+                write_checkpoint(draft, {"job": job.described, "contents": job.contents, "state": state, **learned})
         if report:
             report(min(done, 1), validation)
-        if done >= 1 or state["stale"] == recipe.patience:
-            break
-    if plan.init and (judge := segmenter_folder(plan.init) / JUDGE).is_file():
-        write_whole(out / JUDGE, judge.read_text(encoding="utf-8"))
-    (out / CHECKPOINT).unlink()
-    return SegmenterManifest.read(out)

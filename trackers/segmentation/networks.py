@@ -1,6 +1,7 @@
 """Building, saving and loading the networks."""
 
 import copy
+import io
 import warnings
 from pathlib import Path
 
@@ -10,7 +11,7 @@ from safetensors.torch import load_file, save
 from torch import nn
 
 from cathgym.errors import UserError
-from cathgym.storage.output import replacing
+from cathgym.storage.output import write_whole
 from cathgym.trackers.segmentation.compact import CompactNet
 from cathgym.trackers.segmentation.manifest import FEATURES_INPUT, ONNX, WEIGHTS, SegmenterManifest
 from cathgym.trackers.segmentation.paper_nets import SegFormer, UNet
@@ -35,20 +36,21 @@ def load_network(folder: Path) -> nn.Module:
 
 
 def save_network(network: nn.Module, manifest: SegmenterManifest, folder: Path) -> None:
-    with replacing(folder / WEIGHTS) as draft:
-        draft.write_bytes(save({name: t.cpu().contiguous() for name, t in network.state_dict().items()}))
+    write_whole(folder / WEIGHTS, save({name: t.cpu().contiguous() for name, t in network.state_dict().items()}))
     if isinstance(network, CompactNet):
         exported = nn.Sequential(copy.deepcopy(network), nn.Sigmoid()).cpu().eval()
-        with replacing(folder / ONNX) as draft, warnings.catch_warnings():
+        model = io.BytesIO()
+        with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # the tracing exporter is deprecated, but needs no more packages
             torch.onnx.export(
                 exported,
                 (torch.zeros(1, network.inputs, 64, 64),),
-                draft,
+                model,  # type: ignore[arg-type]
                 dynamo=False,
                 input_names=[FEATURES_INPUT],
                 dynamic_axes={FEATURES_INPUT: {2: "height", 3: "width"}},
             )
+        write_whole(folder / ONNX, model.getvalue())
     manifest.write(folder)
 
 
