@@ -1,8 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
+EXTRAS := dicom,segformer,cluster,contrib,vtp
 PIP := $(BIN)/pip install --quiet --constraint constraints.txt
 
-.PHONY: install demo test lint wheel bench
+.PHONY: install demo test lint wheel lowest bench
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv
@@ -12,7 +13,7 @@ $(BIN)/pip:
 	touch $@
 
 .venv/.extras: pyproject.toml constraints.txt | $(BIN)/pip
-	$(PIP) --editable '.[dicom,segformer,cluster,contrib,vtp,dev]'
+	$(PIP) --editable '.[$(EXTRAS),dev]'
 	touch .venv/.core $@
 
 install: .venv/.extras
@@ -36,6 +37,17 @@ wheel: .venv/.core
 	away=$$(mktemp -d) && $(BIN)/pip install --quiet --no-deps --target $$away/site dist/*.whl && cd $$away \
 		&& PYTHONPATH=site:$$($(CURDIR)/$(BIN)/python -c "import site; print(site.getsitepackages()[0])") \
 		$(CURDIR)/$(BIN)/python -S -m cathgym demo --episodes 1 && rm -rf $$away
+
+# A smoke test with each dependency at its lower bound. It links to the checkout and to .venv's torch, since the oldest
+# torch is a download of gigabytes.
+LOWEST := build/lowest
+lowest: install
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(LOWEST)
+	echo torch > $(LOWEST)/linked.txt
+	$(BIN)/uv pip install --quiet --python $(LOWEST) --resolution lowest-direct --only-binary :all: \
+		--requirements pyproject.toml --extra $(EXTRAS) --excludes $(LOWEST)/linked.txt
+	ln -s $(addprefix $(CURDIR)/.venv/lib/*/site-packages/,torch* functorch cathgym-* __editable__*) $(LOWEST)/lib/*/site-packages/
+	NUMBA_CACHE_DIR=$(CURDIR)/$(LOWEST)/numba $(LOWEST)/bin/python .ci/smoke.py
 
 bench: install
 	$(BIN)/python benchmarks/speed.py

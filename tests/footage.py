@@ -6,6 +6,7 @@ import av
 import numpy as np
 import pydicom
 from pydicom.dataset import Dataset, FileMetaDataset
+from pydicom.encaps import encapsulate
 
 from cathgym.trackers.io.sources import Source
 
@@ -46,6 +47,13 @@ def dicom(frames, interpretation="MONOCHROME2", **tags):
 
 def write_dicom(path, frames, interpretation="MONOCHROME2", **tags):
     dicom(frames, interpretation, **tags).save_as(path, enforce_file_format=True)
+    return path
+
+
+def write_compressed(path, frames, syntax, pieces):
+    data = dicom(frames, PixelData=encapsulate(pieces))
+    data.file_meta.TransferSyntaxUID, data["PixelData"].VR = syntax, "OB"
+    data.save_as(path, enforce_file_format=True)
     return path
 
 

@@ -2,10 +2,9 @@ import imagecodecs
 import numpy as np
 import pydicom
 import pytest
-from footage import cut, dicom, item, levels, means, read, told, write_dicom
+from footage import cut, dicom, item, levels, means, read, told, write_compressed, write_dicom
 from PIL import Image
 from pydicom import uid
-from pydicom.encaps import encapsulate
 from pydicom.fileset import FileSet
 
 from cathgym.errors import UserError
@@ -176,13 +175,6 @@ def test_every_encoding_gives_the_same_frames(tmp_path, form):
         path.write_bytes(path.read_bytes()[132:])
     _, images, _ = read(path)
     assert np.array_equal(images, frames) and images[0].dtype == np.uint16
-
-
-def write_compressed(path, frames, syntax, pieces):
-    data = dicom(frames, PixelData=encapsulate(pieces))
-    data.file_meta.TransferSyntaxUID, data["PixelData"].VR = syntax, "OB"
-    data.save_as(path, enforce_file_format=True)
-    return path
 
 
 @pytest.mark.parametrize("frames", [levels(300, 2000, 4000, dtype=np.uint16), FRAMES], ids=["12 bits", "8 bits"])
