@@ -9,6 +9,7 @@ from matplotlib.patches import Rectangle
 
 from cathgym.scenarios.scenario import Scenario
 from cathgym.scenarios.tree import arc_lengths, rows_at
+from cathgym.storage.claims import check_output
 from cathgym.storage.output import write_figure
 
 PLOT = "scenario plot"  # the kind that its file is marked as
@@ -16,6 +17,7 @@ PLOT = "scenario plot"  # the kind that its file is marked as
 
 def draw_scenario(scenario: Scenario, path: Path) -> None:
     """The viewing plane, and beside it the view from the side unless the scenario is flat."""
+    check_output(path, PLOT)
     tree = scenario.tree
     dense = []
     for span in tree.spans.values():

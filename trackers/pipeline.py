@@ -67,7 +67,8 @@ class Pipeline:
         self._stop = threading.Event()
         self._turn = threading.Semaphore(self._in_flight)
         boxes: list[queue.Queue] = [queue.Queue(1 if self._live else QUEUE_FRAMES) for _ in STAGES]
-        jobs = [self._read(), *map(self._work, STAGES[1:], self._steps, boxes)]
+        frames = iter(self._frames)  # this opens a camera, which macOS allows only on the main thread
+        jobs = [self._read(frames), *map(self._work, STAGES[1:], self._steps, boxes)]
         threads = [
             threading.Thread(target=self._run, args=(name, stage, box), name=f"pipeline-{name}", daemon=True)
             for name, stage, box in zip(STAGES, jobs, boxes, strict=True)
@@ -83,9 +84,9 @@ class Pipeline:
             for thread in threads:
                 thread.join()
 
-    def _read(self) -> Iterator[_Job]:
+    def _read(self, frames: Iterator[Frame]) -> Iterator[_Job]:
         started = time.perf_counter()
-        for frame in self._frames:
+        for frame in frames:
             now = time.perf_counter()
             self._seconds["read"].append(now - started)
             yield _Job(frame, frame.image, now)

@@ -15,7 +15,7 @@ from cathgym.agents.policies import Policy, load_policy
 from cathgym.agents.run_scenario import env_and_settings
 from cathgym.envs.noise import NoiseModel
 from cathgym.errors import UserError
-from cathgym.storage.csv import read_table
+from cathgym.storage.csv import table_rows
 from cathgym.trackers.types import DEVICES
 
 GROUPS = 12  # episodes differ in difficulty, so each share of them, from easiest to hardest, gets a model
@@ -63,22 +63,23 @@ def _play_tracked(env: gym.Env, policy: Policy, seed: int) -> Track:
 def labelled_tracks(tips: Path, labels: Path, mm_per_px: float) -> list[Track]:
     """`tips` is from `cathgym track`. `labels` has the columns frame, device, x_px and y_px."""
     names = [f"t{point}_{axis}_px" for point in range(3) for axis in "xy"]
-    rows = {
-        (row.number("frame"), row.choice("device", DEVICES)): row
-        for row in read_table(tips, ["frame", "device", "found", *names])
+    marks = {
+        (row.number("frame"), row.choice("device", DEVICES)): (row.number("x_px"), row.number("y_px"))
+        for row in table_rows(labels, ["frame", "device", "x_px", "y_px"])
     }
-    marks = read_table(labels, ["frame", "device", "x_px", "y_px"])
-    place = {frame: i for i, frame in enumerate(sorted({mark.number("frame") for mark in marks}))}
+    place = {frame: i for i, frame in enumerate(sorted({frame for frame, _ in marks}))}
     seen, true = np.full((2, len(place), 2, 3, 2), np.nan)
-    found = np.zeros((len(place), 2), bool)
-    for mark in marks:
-        frame, device = mark.number("frame"), mark.choice("device", DEVICES)
-        if (frame, device) not in rows:
-            raise UserError(f"{labels} labels frame {frame:g}, which {tips} does not have")
-        at, row = (place[frame], device), rows[frame, device]
-        true[at][0], found[at] = (mark.number("x_px"), mark.number("y_px")), row.number("found")
-        if found[at]:
-            seen[at].flat = [row.number(name) for name in names]
+    found, untracked = np.zeros((len(place), 2), bool), set(marks)
+    for row in table_rows(tips, ["frame", "device", "found", *names]):
+        frame, device = row.number("frame"), row.choice("device", DEVICES)
+        if (frame, device) in marks:
+            untracked.discard((frame, device))
+            at = place[frame], device
+            true[at][0], found[at] = marks[frame, device], row.number("found")
+            if found[at]:
+                seen[at].flat = [row.number(name) for name in names]
+    if untracked:
+        raise UserError(f"{labels} labels frame {min(untracked)[0]:g}, which {tips} does not have")
     whole = seen * mm_per_px, found, true * mm_per_px
     return [Track(*(part[i : i + LABEL_STRETCH] for part in whole)) for i in range(0, len(place), LABEL_STRETCH)]
 

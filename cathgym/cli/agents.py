@@ -238,18 +238,20 @@ def fit(
     from cathgym.agents.evaluation.noise_fit import fit_noise, labelled_tracks, simulated_tracks
     from cathgym.envs.noise import noise_toml
     from cathgym.storage.claims import check_output
+    from cathgym.storage.folders import locked_file
     from cathgym.storage.output import write_whole
 
-    check_output(out, inputs=[tips, labels])
-    if tips or labels:
-        if not (tips and labels and mm_per_px and mm_per_px > 0):
-            raise UserError("fitting to footage needs --tips, --labels and a positive --mm-per-px")
-        if tracker or segmenter:
-            raise UserError("--tips is already tracked: give --tracker or --segmenter to 'cathgym track'")
-        tracks, where = labelled_tracks(tips, labels, mm_per_px), f"of {tips}"
-    else:
-        settings = c.env_settings(extra, scenario=scenario, tracker=tracker, segmenter=segmenter, engine=engine)
-        seeds, imagings = range(seed, seed + episodes), imaging or ["fluoro"]
-        tracks, where = simulated_tracks(policy, env, settings, imagings, seeds, vecnormalize, workers, scheduler)
-    write_whole(out, noise_toml(fit_noise(tracks)))
+    with locked_file(out):
+        check_output(out, inputs=[tips, labels])
+        if tips or labels:
+            if not (tips and labels and mm_per_px and mm_per_px > 0):
+                raise UserError("fitting to footage needs --tips, --labels and a positive --mm-per-px")
+            if tracker or segmenter:
+                raise UserError("--tips is already tracked: give --tracker or --segmenter to 'cathgym track'")
+            tracks, where = labelled_tracks(tips, labels, mm_per_px), f"of {tips}"
+        else:
+            settings = c.env_settings(extra, scenario=scenario, tracker=tracker, segmenter=segmenter, engine=engine)
+            seeds, imagings = range(seed, seed + episodes), imaging or ["fluoro"]
+            tracks, where = simulated_tracks(policy, env, settings, imagings, seeds, vecnormalize, workers, scheduler)
+        write_whole(out, noise_toml(fit_noise(tracks)))
     print(f"wrote {out}, fitted to {sum(len(track.found) for track in tracks)} frames {where}")

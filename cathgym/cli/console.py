@@ -4,7 +4,6 @@ import json
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -102,9 +101,3 @@ def progress(label: str) -> Iterator[Callable[[float, float | None], None]]:
     with Progress(console=console, transient=True, disable=not console.is_terminal, refresh_per_second=4) as bar:
         task = bar.add_task(label, total=None)
         yield lambda done, total: bar.update(task, completed=done, total=total)
-
-
-def refuse_existing(path: Path) -> None:
-    """For files that users go on to edit."""
-    if path.exists():
-        raise UserError(f"{path} exists: remove it, or choose another --out")

@@ -48,12 +48,11 @@ def show(
     """Draw a scenario."""
     from cathgym.scenarios import load_scenario
     from cathgym.scenarios.plot import PLOT, draw_scenario
-    from cathgym.storage.claims import check_output, free_name
+    from cathgym.storage.claims import free_name
 
     loaded = load_scenario(scenario)
     out = out or free_name(Path(f"{Path(scenario).stem}.png"), "", PLOT)  # the picture that it came from may lie here
     if out.suffix.lower() not in (".png", ".pdf", ".svg"):
         raise UserError(f"{out} must end in .png, .pdf or .svg")
-    check_output(out, PLOT, [scenario])
     draw_scenario(loaded, out)
     print(f"wrote {out}: {len(loaded.tree.branches)} branches, {len(loaded.targets)} target stretches")

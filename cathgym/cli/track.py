@@ -54,7 +54,7 @@ def track(
     tracker: c.Tracker = None,
     preset: c.Preset = "default",
     reference: Annotated[Path | None, Option(help="A frame of the fixed rig with no device in it.")] = None,
-    fps: Annotated[float | None, Option(help="The rate of a folder of images.")] = None,
+    fps: Annotated[float | None, Option(help="The rate of frames that carry no clock.")] = None,
     frames: Annotated[int | None, Option(min=1, help="Stop after this many.")] = None,
     view: Annotated[bool, Option("--view", help="Serve the overlay live, for a browser on this machine.")] = False,
     d_merge: Annotated[float, Option(min=0, help="Paper preset: px between components that merge.")] = 10,
@@ -71,8 +71,8 @@ def track(
     from cathgym.trackers.pipeline import Pipeline
     from cathgym.trackers.tips.paper import PaperThresholds
 
-    footage = Source(source, fps)
-    scale = footage.mm_per_px if mm_per_px is None else (mm_per_px, mm_per_px)
+    footage = Source(source, fps, mm_per_px=mm_per_px)
+    scale = footage.mm_per_px
     hints = {"entry": entry, "tip": tip, "roi": roi, "expect": expect}
     loaded = load_tracker(
         tracker,

@@ -1,10 +1,9 @@
 """Small tables as spreadsheets save them."""
 
 import csv
-import io
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -38,33 +37,39 @@ class Row:
 
 
 def read_table(path: Path, columns: Sequence[str]) -> list[Row]:
+    return list(table_rows(path, columns))
+
+
+def table_rows(path: Path, columns: Sequence[str]) -> Iterator[Row]:
     """The header is the first line that names all of `columns`, whatever its separator and letter case."""
     text = read_text(path)
     try:
         for separator in ",;\t|":
-            reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
+            lines = (line[0] for line in re.finditer(r".*\n|.+", text))  # StringIO would take four bytes a letter
+            reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
             for _, cells in zip(range(HEADER_WITHIN), reader, strict=False):
                 names = [re.sub(r"[\s-]+", "_", cell.strip().lower()) for cell in cells]
                 if set(columns) <= set(names):
-                    return _rows(path, reader, names, columns)
+                    yield from _rows(path, reader, names, columns)
+                    return
     except csv.Error as error:
         raise UserError(f"{path} is not a readable table: {error}") from None
     raise UserError(f"{path} needs a header row with the columns {', '.join(columns)}")
 
 
-def _rows(path: Path, reader: "csv._reader", names: list[str], columns: Sequence[str]) -> list[Row]:  # type: ignore[name-defined]
+def _rows(path: Path, reader: "csv._reader", names: list[str], columns: Sequence[str]) -> Iterator[Row]:  # type: ignore[name-defined]
     if twice := [column for column in columns if names.count(column) > 1]:
         raise UserError(f"{path} has two columns named {twice[0]}")
-    rows = []
+    is_empty = True
     for cells in reader:
         where = f"{path}, line {reader.line_num}"
         if any(cell.strip() for cell in cells[len(names) :]):
             raise UserError(f"{where} has more cells than the header: is a comma inside a number?")
         if any(cell.strip() for cell in cells):
-            rows.append(Row(dict(zip(names, cells, strict=False)), where))
-    if not rows:
+            is_empty = False
+            yield Row(dict(zip(names, cells, strict=False)), where)
+    if is_empty:
         raise UserError(f"{path} has no rows under its header")
-    return rows
 
 
 def as_text(cell: object) -> object:

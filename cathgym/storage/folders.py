@@ -8,6 +8,7 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from cathgym.errors import UserError
+from cathgym.storage.manifest import MANIFEST
 from cathgym.storage.output import DRAFT, draft_prefix, writing_to
 
 LOCK = ".cathgym-lock"
@@ -92,7 +93,8 @@ def _move_in(folder: Path) -> None:
     filled = folder / FILLED
     if filled.is_dir():
         with writing_to(folder):
-            for file in sorted(path for path in filled.rglob("*") if path.is_file()):
+            files = (path for path in filled.rglob("*") if path.is_file())
+            for file in sorted(files, key=lambda path: (path.name == MANIFEST, path)):  # it vouches for the others
                 place = folder / file.relative_to(filled)
                 place.parent.mkdir(parents=True, exist_ok=True)
                 file.replace(place)

@@ -57,4 +57,4 @@ def growing(path: Path, kind: Kind, inputs: Inputs) -> Iterator[Lines]:
 
 def is_stream(path: Path) -> bool:
     """Such as /dev/null, a named pipe, or /dev/stdout wherever that leads."""
-    return path.is_char_device() or path.is_fifo() or (path.is_relative_to("/dev") and path.is_symlink())
+    return path.is_char_device() or path.is_fifo() or path.parent in (Path("/dev"), Path("/dev/fd"))

@@ -108,6 +108,6 @@ def test_fitting_to_labels_takes_memory_in_proportion(tmp_path):
     (tmp_path / "labels.csv").write_text("frame,device,x_px,y_px\n" + "".join(f"{n},guidewire,1,2\n" for n in frames))
     tracemalloc.start()
     tracks = labelled_tracks(tmp_path / "tips.csv", tmp_path / "labels.csv", 0.5)
-    held = tracemalloc.get_traced_memory()[0]
+    peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert len(tracks) == 50 and held < 5e6  # a copy of the whole for each track would be 48 MB
+    assert len(tracks) == 50 and peak < 5e6  # a copy of the whole for each track would be 48 MB

@@ -137,12 +137,13 @@ def test_a_full_disk_keeps_the_earlier_overlay(cli, tmp_path, frames, overlay):
     assert contents(tmp_path) == before
 
 
-def test_a_video_is_checked_even_if_the_disk_has_room_again(tmp_path):
+def test_a_video_is_checked_even_if_the_disk_has_room_again(tmp_path, capfd):
+    cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_WARNING)
     missing = pytest.raises(UserError, match="frames are missing")
     with missing, filming(tmp_path / "o.avi", "test") as movie, full_disk(20_000):
         for number in range(200):
             movie.add(NOISE[number % 12], number)
-    assert not contents(tmp_path)
+    assert not contents(tmp_path) and not capfd.readouterr().err
 
 
 def test_a_full_disk_leaves_whole_rows(cli, frames):

@@ -136,6 +136,7 @@ class Movie:
 
     def _open(self, size: tuple[int, ...]) -> None:
         self._draft.touch()  # where the folder is at fault, this says why
+        cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_SILENT)  # it would print each frame that fails
         codec = cv2.VideoWriter_fourcc(*CODECS[self._suffix])
         with _stderr_discarded():  # OpenCV complains that WebM has no codec tags, and then writes it correctly
             writer = cv2.VideoWriter(str(self._draft.resolve()), cv2.CAP_FFMPEG, codec, self._fps(), size)
