@@ -143,6 +143,14 @@ def test_of_dicom_and_images_in_one_folder_the_longer_is_read(tmp_path, previews
     assert means(images) == expected and told(source, "and not its")
 
 
+def test_a_stray_dicom_file_does_not_spoil_a_folder_of_images(tmp_path):
+    (tmp_path / "report.dcm").write_text("no picture")
+    for index, frame in enumerate(FRAMES):
+        Image.fromarray(frame).save(tmp_path / f"{index}.png")
+    source, images, _ = read(tmp_path)
+    assert means(images) == [10, 20, 30] and told(source, "report.dcm")
+
+
 def test_a_dicomdir_leads_to_its_files(tmp_path):
     tags = {"PatientID": "1", "StudyDate": "20240101", "StudyTime": "12", "StudyID": "1", "Modality": "XA"}
     tags |= {"StudyInstanceUID": "1.2", "SeriesInstanceUID": "1.3", "SeriesNumber": 1, "InstanceNumber": 1}
@@ -179,9 +187,21 @@ def test_every_encoding_gives_the_same_frames(tmp_path, form):
 
 @pytest.mark.parametrize("frames", [levels(300, 2000, 4000, dtype=np.uint16), FRAMES], ids=["12 bits", "8 bits"])
 def test_extended_jpeg(tmp_path, frames):
-    pieces = [imagecodecs.jpeg8_encode(frame, 95, bitspersample=min(8 * frame.itemsize, 12)) for frame in frames]
+    pieces = [imagecodecs.jpeg8_encode(frame, 95) for frame in frames]
     path = write_compressed(tmp_path / "a.dcm", frames, uid.JPEGExtended12Bit, pieces)
     assert means(read(path)[1]) == pytest.approx(means(frames), abs=1)
+
+
+@pytest.mark.parametrize(
+    ("syntax", "encode"),
+    [
+        (uid.JPEGLSLossless, imagecodecs.jpegls_encode),
+        (uid.JPEG2000Lossless, lambda frame: imagecodecs.jpeg2k_encode(frame, codecformat="j2k")),
+    ],
+)
+def test_the_newer_jpeg_codecs(tmp_path, syntax, encode):
+    path = write_compressed(tmp_path / "a.dcm", FRAMES, syntax, [encode(frame) for frame in FRAMES])
+    assert np.array_equal(read(path)[1], FRAMES)
 
 
 def test_a_missing_codec_is_not_called_a_cut(tmp_path):

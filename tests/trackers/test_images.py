@@ -125,6 +125,14 @@ def test_an_animation_has_its_own_times(tmp_path, suffix):
     assert means(images) == [10, 120, 230] and times == pytest.approx([0, 0.04, 0.14]) and not source.notes
 
 
+@pytest.mark.parametrize("suffix", ["gif", "png"])
+def test_a_cut_animation_says_so(tmp_path, suffix):
+    first, *rest = map(Image.fromarray, np.moveaxis(NOISE, 2, 0))
+    first.save(tmp_path / f"a.{suffix}", save_all=True, append_images=rest, duration=40)
+    source, images, _ = read(cut(tmp_path / f"a.{suffix}"))
+    assert len(images) == 1 and told(source, "cut short")
+
+
 def test_a_jpeg_decodes_exactly_as_in_opencv(tmp_path):
     data = cv2.imencode(".jpg", NOISE)[1]
     data.tofile(tmp_path / "a.jpg")
@@ -149,6 +157,12 @@ def test_frames_of_mixed_sizes_have_no_one_scale(tmp_path):
     assert len(images) == 2 and told(source, "differ in size")
     with pytest.raises(UserError, match=r"f2\.png is 24x16 and the first frame 48x32"):
         read(tmp_path, mm_per_px=0.4)
+
+
+def test_track_gives_no_millimetres_across_a_change_of_size(cli, tmp_path):
+    (tmp_path / "in").mkdir()
+    write_folder(tmp_path / "in", f1=NOISE, f2=NOISE[:16, :24])
+    assert "f2.png" in cli("track", "in", "--mm-per-px", 0.4, fails=True)
 
 
 def test_the_assumed_rate_is_told_even_if_the_clip_is_left_early(cli, tmp_path):

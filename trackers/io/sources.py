@@ -15,7 +15,6 @@ from cathgym.errors import UserError
 from cathgym.trackers.io.readers.clip import Clip, Notes, Picture
 from cathgym.trackers.io.readers.dicom import DicomRun, is_dicom, is_dicomdir, listed_files
 from cathgym.trackers.io.readers.images import IMAGE_SUFFIXES, ImageFile, ImageFolder, is_tiff, list_images, read_images
-from cathgym.trackers.io.readers.video import Stream, VideoFile, without_secrets
 from cathgym.trackers.io.readers.webcam import Webcam
 from cathgym.trackers.io.recording import is_recording, recorded_steps
 
@@ -48,14 +47,19 @@ def _open_folder(folder: Path, notes: Notes) -> Clip:
     """Its images or its DICOM files, whichever hold more frames: an export often has a preview beside it."""
     images = list_images(folder)
     others = natsorted(path for path in set(folder.iterdir()) - set(images) if path.name[0] != ".")
-    dicoms = [path for path in others if is_dicom(path)]
+    dicoms = [path for path in others if os.access(path, os.R_OK) and is_dicom(path)]
     if not dicoms and (index := next(filter(is_dicomdir, others), None)):
         dicoms = listed_files(index)
     if not images and not dicoms:
         raise UserError(f"{folder} holds no images ({', '.join(IMAGE_SUFFIXES)}) and no DICOM files")
     if dicoms:
-        run = DicomRun(folder, dicoms, notes)
-        if run.count >= len(images):
+        try:
+            run = DicomRun(folder, dicoms, notes)
+        except UserError:
+            if len(images) <= len(dicoms):
+                raise
+            run = None  # a stray file does not spoil a folder of frames
+        if run and run.count >= len(images):
             if images:
                 notes.add(f"the DICOM in {folder} is read, and not its images, such as {images[0].name}")
             return run
@@ -72,8 +76,10 @@ def _open_path(path: Path, notes: Notes) -> Clip:
         return DicomRun(path, listed_files(path), notes)
     if is_dicom(path):
         return DicomRun(path, [path], notes)
-    if path.suffix.lower() in IMAGE_SUFFIXES or (path.is_file() and is_tiff(path)):
+    if path.suffix.lower() in (*IMAGE_SUFFIXES, ".gif") or (path.is_file() and is_tiff(path)):
         return ImageFile(path, notes)
+    from cathgym.trackers.io.readers.video import VideoFile  # FFmpeg is loaded only for a video
+
     return VideoFile(path, notes)
 
 
@@ -102,6 +108,8 @@ class Source:
         self.live = is_live(self.name)
         self._clip: Clip | None = None  # a recording has none
         if "://" in self.name:
+            from cathgym.trackers.io.readers.video import Stream, without_secrets
+
             self._clip, self.name = Stream(self.name, self.notes), without_secrets(self.name)
         elif self.live:
             self._clip = Webcam(self.name, fps, size_px)

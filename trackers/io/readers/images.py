@@ -52,7 +52,7 @@ def _plain_pictures(header: Image.Image, path: Path, notes: Notes) -> Iterator[P
         if across and down and not is_square(down / across):
             # Writers disagree on which way round the ratio goes, so it cannot be corrected.
             notes.add("the images say that their pixels are not square, so one --mm-per-px cannot fit both axes")
-        if header.format in ANIMATED_FORMATS and getattr(header, "is_animated", False):
+        if header.format == "GIF" or (header.format in ANIMATED_FORMATS and getattr(header, "is_animated", False)):
             yield from _animation(header, path, notes)
             return
     image = cv2.imdecode(np.fromfile(path, np.uint8), cv2.IMREAD_ANYDEPTH | cv2.IMREAD_ANYCOLOR)
@@ -70,7 +70,7 @@ def _animation(animation: Image.Image, path: Path, notes: Notes) -> Iterator[Pic
             timed = timed if count else duration_s > 0
             yield Picture(image, time_s if timed else None)
             count, time_s = count + 1, time_s + duration_s
-    except (OSError, SyntaxError, ValueError):
+    except Exception:  # each of Pillow's formats has errors of its own
         if not count:
             raise UserError(f"{path} is cut short or damaged") from None
         notes.add(f"{path} is cut short or damaged after {count} frames")
