@@ -14,11 +14,14 @@ from cathgym.agents.baselines import BASELINES
 from cathgym.agents.user_policy import EXPECTED, UserPolicy
 from cathgym.envs import observation
 from cathgym.errors import UserError
+from cathgym.scenarios import Scenario, load_scenario
+from cathgym.scenarios.cohort import NEW_ARCH, expanded, is_built_in
 from cathgym.storage.manifest import Stored
 from cathgym.trackers.segmentation.manifest import WEIGHTS
 from cathgym.user_code import CODE_FORM, is_code, load_code, name_of
 
 PHANTOM = "CathTrack-Phantom-v0"
+COPIES = "scenarios"  # a folder in a run, and the key of their list in its manifest
 BUNDLED = Path(__file__).parent / "bundled"
 BUNDLED_FOR = {"CathTrack-Arch-v0": "arch"}  # every other environment gets the phantom's
 
@@ -100,6 +103,42 @@ class StoredPolicy:
         for name in reversed(wanted):
             if wanted[name] != actual[name]:
                 raise UserError(f"the policy was trained with {name} = {wanted[name]}, not {actual[name]}")
+        if getattr(env.unwrapped, "moves_a_robot", False):
+            self.check_anatomy(env.get_wrapper_attr("scenario"))
+
+    def scenarios(self) -> list[str]:
+        """What it was trained on. Empty if the run used its environment's own anatomy."""
+        training, folder = self.manifest.training, self.folder.resolve()
+        if COPIES in training:
+            members, places = training[COPIES], [folder]
+        else:  # an older run has only the name that was typed, most likely in a folder above it
+            settings = training.get("settings")
+            members = settings.get("scenario", []) if isinstance(settings, dict) else []
+            places = [*folder.parents, Path.cwd()]
+
+        def locate(member: Any) -> str:
+            if is_built_in(member):
+                return member
+            if found := next((path for place in places if (path := place / str(member)).exists()), None):
+                return str(found)
+            raise UserError(
+                f"{self.folder} was trained on the scenario {member}, which cannot be found: give --scenario"
+            )
+
+        return [locate(member) for member in (members if isinstance(members, list) else [members])]
+
+    def check_anatomy(self, scenario: Scenario) -> None:
+        """A policy that has seen only one anatomy steers by its places, and would be blind in another."""
+        on_phantom = str(self.manifest.training.get("env", PHANTOM)).endswith(PHANTOM)
+        try:
+            only, *others = expanded(self.scenarios() or ("phantom" if on_phantom else NEW_ARCH))
+        except UserError:  # an older run that has been moved away from its scenario
+            return
+        if not others and only != NEW_ARCH and not (known := load_scenario(str(only))).looks_like(scenario):
+            raise UserError(
+                f"the policy knows only the scenario {known.name!r}, and the testbed's, {scenario.name!r}, has other "
+                "vessels or another view: train one with --scenario"
+            )
 
     def __call__(self, observation: np.ndarray, info: dict[str, Any] | None = None) -> np.ndarray:
         *hidden, (weight, bias) = self._layers

@@ -4,12 +4,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from cathgym.agents.policies import PHANTOM, StoredPolicy, load_policy
+from cathgym.agents.policies import COPIES, PHANTOM, StoredPolicy, load_policy
 from cathgym.errors import UserError
 from cathgym.scenarios.cohort import expanded, is_built_in
 from cathgym.storage.output import write_whole
-
-COPIES = "scenarios"  # a folder in the run, and the key of their list in its manifest
 
 
 def keep_scenario(scenario: Any, run: Path) -> list[str]:
@@ -38,7 +36,7 @@ def env_and_settings(policies: Sequence[Any], env_id: str | None, settings: dict
     env_id = env_id or next(iter(trained_in.values()), PHANTOM)
     if "scenario" in settings:
         return env_id, settings
-    scenarios = [_scenario_of(run) for run in runs if trained_in[run] == str(env_id).removeprefix("cathgym:")]
+    scenarios = [run.scenarios() for run in runs if trained_in[run] == str(env_id).removeprefix("cathgym:")]
     if any(_contents(other) != _contents(scenarios[0]) for other in scenarios[1:]):
         raise UserError("the runs were trained on different scenarios: give --scenario")
     return env_id, ({"scenario": scenarios[0]} if scenarios and scenarios[0] else {}) | settings
@@ -48,26 +46,6 @@ def _as_run(policy: Any) -> StoredPolicy | None:
     if isinstance(policy, str | Path) and policy != "bundled" and Path(policy).is_dir():
         policy = load_policy(policy)
     return policy if isinstance(policy, StoredPolicy) else None
-
-
-def _scenario_of(run: StoredPolicy) -> list[str]:
-    """Empty if the run used its environment's own anatomy."""
-    training, folder = run.manifest.training, run.folder.resolve()
-    if COPIES in training:
-        members, places = training[COPIES], [folder]
-    else:  # an older run has only the name that was typed, most likely in a folder above it
-        settings = training.get("settings")
-        members = settings.get("scenario", []) if isinstance(settings, dict) else []
-        places = [*folder.parents, Path.cwd()]
-
-    def locate(member: Any) -> str:
-        if is_built_in(member):
-            return member
-        if found := next((path for place in places if (path := place / str(member)).exists()), None):
-            return str(found)
-        raise UserError(f"{run.folder} was trained on the scenario {member}, which cannot be found: give --scenario")
-
-    return [locate(member) for member in (members if isinstance(members, list) else [members])]
 
 
 def _contents(members: list[str]) -> list[Any]:

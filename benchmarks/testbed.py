@@ -1,4 +1,4 @@
-"""The virtual testbed: calibration error, how soon each fault ends motion, and a long run.
+"""The virtual testbed: calibration error, a Grbl machine's run-on, and a long run in real time.
 
 python benchmarks/testbed.py [MINUTES]
 """
@@ -13,30 +13,32 @@ from tempfile import TemporaryDirectory
 import gymnasium as gym
 import numpy as np
 
-from cathgym.testbed.config import Limits
+from cathgym.testbed.config import RobotSettings
+from cathgym.testbed.drivers.factory import make_robot
+from cathgym.testbed.virtual.bench import true_calibration
 from cathgym.testbed.virtual.client import VirtualTestbed
-from cathgym.testbed.virtual.server import true_calibration
+from cathgym.testbed.virtual.grbl import FACTORY, GrblEmulator
+from cathgym.testbed.virtual.terminal import Terminal
 
 ENV, PERIOD_S = "cathgym:CathTrack-Testbed-v0", 1 / 7.5
 
 
-def faults(rig: VirtualTestbed) -> None:
-    limits = Limits()
-    allowed_s = {"hidden": limits.lost_s, "stale": limits.stale_s, "frozen": limits.frozen_s, "silent": limits.silent_s}
-    allowed_s |= {"slipping": limits.stall_mm / limits.speed_mm_s, "unplugged": 0}
-    for fault, limit_s in allowed_s.items():
-        rig.ask("inject", fault="")
-        rig.place(1)
-        with gym.make(ENV, config=str(rig.config), disable_env_checker=True) as env:
-            env.reset(seed=0)
-            action = np.array([1.0, 0, 1, 0]) * (1 if fault == "slipping" else 0.2)
-            env.step(action)
-            injected = rig.ask("inject", fault=fault)
-            while not (info := env.step(action)[4])["stop_reason"]:
-                pass
-            time.sleep(0.5)
-        periods = (rig.ask("truth")["moved_at"] - injected - limit_s) / PERIOD_S
-        print(f"{fault}: motion ended {periods:+.1f} periods after the limit ({info['stop_reason']})")
+def run_on() -> None:
+    """A machine at factory settings is driven flat out through the real serial port, and then never spoken to again."""
+    run_on_mm = []
+    for steps in (3, 6, 12, 24):
+        emulator = GrblEmulator(time, FACTORY)
+        with closing(Terminal(emulator)) as terminal:
+            with closing(make_robot(RobotSettings(driver="grbl", port=terminal.port), 0.5)) as robot:
+                robot.open()
+                for _ in range(steps):
+                    time.sleep(PERIOD_S)
+                    robot.move(np.array([20.0, 0, 0, 0]), PERIOD_S)
+            with terminal.lock:
+                abandoned_mm, speed = emulator.position()[0], emulator.planner.speed
+            time.sleep(1.5)
+        run_on_mm.append(emulator.position()[0] - abandoned_mm)
+    print(f"Grbl at factory settings: {speed:.1f} mm/s, and at most {max(run_on_mm):.2f} mm after the host is gone")
 
 
 def long_run(rig: VirtualTestbed, minutes: float) -> None:
@@ -69,4 +71,4 @@ if __name__ == "__main__":
         print(f"calibration: mean error {errors.mean():.3f} mm, worst {errors.max():.3f} mm", flush=True)
         if len(sys.argv) > 1:
             long_run(testbed, float(sys.argv[1]))
-        faults(testbed)
+    run_on()

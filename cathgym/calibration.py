@@ -1,6 +1,6 @@
 """The map between image pixels and the scenario's viewing plane."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Self
@@ -8,12 +8,12 @@ from typing import Self
 import numpy as np
 import tomlkit
 from numpy.typing import ArrayLike
-from pydantic import PositiveInt
+from pydantic import ConfigDict, PositiveInt
 
 from cathgym.errors import UserError
 from cathgym.storage.settings import Settings, read_settings
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # version 1 has no picture
 MAX_R2 = 1.5  # a lens is fitted inside the frame; far beyond it the polynomial would fold back
 INVERSE_ITERATIONS = 20
 Row = tuple[float, float, float]
@@ -45,10 +45,13 @@ class Lens(Settings):
 
 
 class _CalibrationFile(Settings):
+    model_config = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
+
     format_version: int
     size_px: tuple[PositiveInt, PositiveInt] | None = None  # a plain scale fits frames of any size
     residual_mm: float
     matrix: tuple[Row, Row, Row]
+    picture: bytes | None = None
     lens: Lens | None = None
 
 
@@ -65,6 +68,7 @@ class Calibration:
     lens: Lens | None = None
     size_px: tuple[int, int] | None = None  # the width and height that it was made at
     residual_mm: float = 0.0
+    picture: bytes | None = field(default=None, repr=False)  # a small JPEG of the view that it was made in
 
     @classmethod
     def of(cls, value: "Calibration | str | Path | ArrayLike") -> "Calibration":
@@ -73,7 +77,7 @@ class Calibration:
             return value
         if isinstance(value, str | Path):
             stored = read_settings(Path(value), _CalibrationFile, FORMAT_VERSION)
-            return cls(cls.of(stored.matrix).matrix, stored.lens, stored.size_px, stored.residual_mm)
+            return cls(cls.of(stored.matrix).matrix, stored.lens, stored.size_px, stored.residual_mm, stored.picture)
         try:
             matrix = np.array(value, float)
         except (TypeError, ValueError):
@@ -92,9 +96,13 @@ class Calibration:
         return cls(matrix)
 
     def toml(self) -> str:
-        fields = {"format_version": FORMAT_VERSION, "size_px": self.size_px, "residual_mm": self.residual_mm}
-        stored = _CalibrationFile.model_validate(fields | {"matrix": self.matrix.tolist(), "lens": self.lens})
-        return tomlkit.dumps(stored.model_dump(exclude_none=True))
+        fields: dict[str, object] = {
+            "format_version": FORMAT_VERSION,
+            "size_px": self.size_px,
+            "residual_mm": self.residual_mm,
+        }
+        fields |= {"matrix": self.matrix.tolist(), "picture": self.picture, "lens": self.lens}
+        return tomlkit.dumps(_CalibrationFile.model_validate(fields).model_dump(mode="json", exclude_none=True))
 
     def check_size(self, frame: np.ndarray) -> None:
         if self.size_px and frame.shape[1::-1] != self.size_px:

@@ -12,6 +12,8 @@ from cathgym.scenarios.devices import DEFAULT_CATHETER, DEFAULT_GUIDEWIRE, Devic
 from cathgym.scenarios.tree import VesselTree
 from cathgym.storage.settings import Settings
 
+ALIKE_MM = 4.0  # between centrelines, as when one is imported from a picture of the other
+
 
 class Target(Settings):
     """A stretch of a branch, measured from its start, along which targets are drawn."""
@@ -80,6 +82,12 @@ class Scenario:
     @property
     def is_flat(self) -> bool:
         return not self.tree.nodes_mm[:, 2].any()
+
+    def looks_like(self, other: "Scenario") -> bool:
+        """Whether both show the same centrelines."""
+        ours, theirs = (each.project(each.tree.nodes_mm)[:, :2] for each in (self, other))
+        pairs = (ours, theirs), (theirs, ours)
+        return all(np.linalg.norm(those - point, axis=1).min() <= ALIKE_MM for these, those in pairs for point in these)
 
     def target_nodes(self, target: Target) -> np.ndarray:
         if target.branch not in self.tree.spans:

@@ -1,5 +1,6 @@
 """A policy's episodes on a testbed, real or virtual."""
 
+from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
@@ -8,7 +9,7 @@ import numpy as np
 
 from cathgym.agents.evaluation.labels import label_of
 from cathgym.agents.evaluation.statistics import success_summary
-from cathgym.agents.policies import Policy
+from cathgym.agents.policies import Policy, StoredPolicy
 from cathgym.errors import UserError
 from cathgym.testbed.virtual.client import VirtualTestbed
 
@@ -24,21 +25,30 @@ def run_trials(
     target: tuple[str, float] | None = None,
     home: bool = False,
     watch: Callable[[np.ndarray], None] | None = None,
+    name: str | None = None,
     **tracking: Any,
 ) -> dict[str, Any]:
     """On a real rig a stop ends the run. On the virtual one an operator clears it and puts the devices back.
 
-    `tracking` is the user's `tracker` or `segmenter`.
+    `name` is the policy's, for the recordings. `tracking` is the user's `tracker` or `segmenter`.
     """
     outcomes: list[bool] = []
+    held = Counter[str]()
     stops, latencies, periods, recordings = [], [], [], []
     settings = {name: value for name, value in policy.env_settings.items() if name in POLICY_SETTINGS} | tracking
     with gym.make(f"cathgym:{TESTBED}", config=config, disable_env_checker=True, **settings) as env:
         rig: Any = env.unwrapped
+        env.set_wrapper_attr("policy_name", name)
+        if isinstance(policy, StoredPolicy):  # before anything opens
+            policy.check_anatomy(rig.scenario)
+        if target:
+            rig.scenario.choose_target(target, rig.np_random)  # a wrong one is named before anything opens
         for seed in seeds:
             options: dict[str, Any] = {"target": target} if target else {}
             options |= (
-                {"target": virtual.place(seed), "clear_stop": True} if virtual else {"home": home and seed > seeds[0]}
+                {"target": virtual.place(seed, target), "clear_stop": True}
+                if virtual
+                else {"home": home and seed > seeds[0]}
             )
             try:
                 observation, info = env.reset(seed=seed, options=options)
@@ -49,8 +59,12 @@ def run_trials(
                     done = arrived or truncated
                     latencies.append(rig.latency_s)
                     times.append(info["time_s"])
+                    held[info["held"]] += 1
                     if watch:
                         watch(env.get_wrapper_attr("overlay")())
+            except KeyboardInterrupt:
+                rig.stop("interrupted")
+                raise
             except UserError as error:
                 rig.stop(str(error))  # the recording then says why it ends
                 if not outcomes:
@@ -74,6 +88,7 @@ def run_trials(
         "engine": "pymunk" if virtual else "testbed",
         "imaging": "camera",
         "stops": stops,
+        "held": {reason: count / held.total() for reason, count in held.most_common() if reason},
         "latency_p95_ms": 1000 * float(np.percentile(latencies, 95)) if latencies else None,
         "control_hz": 1 / float(np.mean(periods)) if periods else None,
         "recordings": recordings,

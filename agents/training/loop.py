@@ -13,8 +13,8 @@ from stable_baselines3 import PPO, SAC
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.logger import Logger
 
-from cathgym.agents.policies import Interface, PolicyManifest, StoredPolicy, policy_folder
-from cathgym.agents.run_scenario import COPIES, keep_scenario
+from cathgym.agents.policies import COPIES, Interface, PolicyManifest, StoredPolicy, policy_folder
+from cathgym.agents.run_scenario import keep_scenario
 from cathgym.agents.training.config import Run
 from cathgym.agents.training.events import TENSORBOARD, EventLog
 from cathgym.agents.training.folder import input_digests, refuse_another_run

@@ -2,7 +2,8 @@
 
 import signal
 import time
-from contextlib import ExitStack, closing
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Annotated, Any
@@ -11,6 +12,15 @@ from typer import Argument, Exit, Option
 
 from cathgym.cli import console as c
 from cathgym.errors import UserError
+from cathgym.storage.claims import check_output, free_name
+from cathgym.storage.folders import locked
+from cathgym.storage.output import replacing, write_whole
+
+STOPPED = 3  # the exit status
+REGISTRATION = "calibration overlay"  # the kind that its file is marked as
+BOARD_SUFFIXES = (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp", ".pdf")  # those that hold a print size
+BOARD_SQUARE_PX, MM_PER_INCH = 240, 25.4
+MOSTLY_HELD = 0.25  # the share of steps from which a limit gets a note
 
 app = c.group("Run a policy on a camera and a robot.")
 SquareMm = Annotated[float, Option(min=1, max=200, help="The side of the board's squares, as printed.")]
@@ -31,10 +41,21 @@ def _testbed(
     stack.callback(signal.signal, signal.SIGTERM, previous)
     if config:
         return str(config), None
-    rig = stack.enter_context(
-        closing(VirtualTestbed(folder or Path(stack.enter_context(TemporaryDirectory())), devices))
-    )
+    folder = folder or Path(stack.enter_context(TemporaryDirectory()))
+    stack.enter_context(locked(folder))
+    rig = stack.enter_context(closing(VirtualTestbed(folder, devices)))
     return str(rig.config), rig
+
+
+@contextmanager
+def _reporting_stops() -> Iterator[None]:
+    from cathgym.testbed.drivers.robot import RobotFault, RobotStopped
+
+    try:
+        yield
+    except (RobotFault, RobotStopped) as stop:
+        c.say(f"stopped: {'robot fault: ' * isinstance(stop, RobotFault)}{stop}")
+        raise Exit(STOPPED) from None
 
 
 @app.command()
@@ -44,8 +65,12 @@ def board(out: Path = Path("board.png"), square_mm: SquareMm = 20, squares: Squa
 
     from cathgym.testbed.camera_fit import Board
 
-    c.refuse_existing(out)
-    Image.fromarray(Board(square_mm, squares).picture(240)).save(out, dpi=(240 * 25.4 / square_mm,) * 2)
+    check_output(out)
+    if out.suffix.lower() not in BOARD_SUFFIXES:
+        raise UserError(f"{out} must end in one of {', '.join(BOARD_SUFFIXES)}")
+    with replacing(out) as draft:
+        dpi = BOARD_SQUARE_PX * MM_PER_INCH / square_mm
+        Image.fromarray(Board(square_mm, squares).picture(BOARD_SQUARE_PX)).save(draft, dpi=(dpi, dpi))
     print(f"wrote {out}: print it, then measure a square and pass that as --square-mm")
 
 
@@ -65,20 +90,21 @@ def calibrate(
 
     from cathgym.scenarios import load_scenario
     from cathgym.storage.csv import read_table
-    from cathgym.storage.output import write_whole
     from cathgym.testbed import camera_fit
     from cathgym.trackers.io.sources import first_image
 
-    picture, names = out.with_name(f"{out.stem}-overlay.png"), ("x_px", "y_px", "x_mm", "y_mm")
-    c.refuse_existing(out)
+    names, inputs = ("x_px", "y_px", "x_mm", "y_mm"), (source, points, board, scenario)
+    check_output(out, inputs=inputs)
+    picture = free_name(out.with_suffix(".png"), "-overlay", REGISTRATION, inputs)
     table = np.array([[row.number(name) for name in names] for row in read_table(points, names)])
     frame, pattern = first_image(source), camera_fit.Board(square_mm, squares)
     calibration = camera_fit.calibrate(
         frame, table[:, :2], table[:, 2:], first_image(board) if board else None, pattern
     )
     overlay = camera_fit.draw_registration(frame, calibration, load_scenario(scenario), table[:, :2])
-    write_whole(out, calibration.toml())
-    Image.fromarray(overlay).save(picture)
+    with replacing(picture, REGISTRATION) as draft:
+        Image.fromarray(overlay).save(draft)
+    write_whole(out, calibration.toml())  # last, since a command that finds it will not run again
     exact = " (this many points always fit exactly)" if not board and len(table) in (2, 4) else ""
     scale = calibration.mm_per_px(table[:, :2].mean(axis=0))
     print(f"scale {scale:.4f} mm/px, residual {calibration.residual_mm:.2f} mm{exact}")
@@ -97,13 +123,12 @@ def check(
     """Measure the camera, the tracking and, with --move, each axis and the latency."""
     import tomlkit
 
-    from cathgym.storage.output import write_whole
     from cathgym.testbed.diagnostics import check_testbed
     from cathgym.testbed.supervisor import make_testbed
 
     if out:
-        c.refuse_existing(out)
-    with ExitStack() as stack:
+        check_output(out)
+    with _reporting_stops(), ExitStack() as stack:
         tracking = c.env_settings(None, tracker=tracker, segmenter=segmenter)
         env = stack.enter_context(closing(make_testbed(config=_testbed(stack, config, virtual)[0], **tracking)))
         findings = check_testbed(env, move)
@@ -142,7 +167,7 @@ def run(
     agent = load_policy(policy, vecnormalize=vecnormalize)
     if episodes > 1 and not (home or virtual):
         raise UserError("between episodes the robot must pull the devices back: allow that with --home")
-    with ExitStack() as stack:
+    with _reporting_stops(), ExitStack() as stack:
         path, rig = _testbed(stack, config, virtual, out, agent.env_settings.get("devices", 2))
         live_view = stack.enter_context(closing(LiveView())) if view else None
         if live_view:
@@ -155,16 +180,20 @@ def run(
             target,
             home,
             live_view.show if live_view else None,
+            policy,
             **c.env_settings(None, tracker=tracker, segmenter=segmenter),
         )
     c.print_evaluation(summary | {"policy": policy}, as_json)
     if not as_json:
         judge = "the virtual truth" if virtual else "the tracker"
         print(f"success was judged by {judge}; recorded in {Path(summary['recordings'][0]).parent}")
+    for reason, share in summary["held"].items():
+        if share > MOSTLY_HELD:
+            c.say(f"note: {share:.0%} of the actions were held back, {reason}")
     for stop in summary["stops"]:
         c.say(f"stopped: {stop['reason']}")
     if summary["stops"] and not virtual:
-        raise Exit(3)
+        raise Exit(STOPPED)
 
 
 @app.command()

@@ -66,6 +66,7 @@ def track(
     from cathgym.trackers.io import writers
     from cathgym.trackers.io.live_view import LiveView
     from cathgym.trackers.io.overlay import draw_overlay
+    from cathgym.trackers.io.recording import recorded_hints
     from cathgym.trackers.io.sources import Source, first_image
     from cathgym.trackers.loading import load_tracker
     from cathgym.trackers.pipeline import Pipeline
@@ -74,10 +75,13 @@ def track(
     footage = Source(source, fps, mm_per_px=mm_per_px)
     scale = footage.mm_per_px
     hints = {"entry": entry, "tip": tip, "roi": roi, "expect": expect}
+    given = {
+        name: value for name, value in (hints | {"mm_per_px": scale and sum(scale) / 2}).items() if value is not None
+    }
+    is_ours = tracker in (None, "bundled") and preset == "default"
     loaded = load_tracker(
         tracker,
-        **hints,
-        mm_per_px=scale and sum(scale) / 2,
+        **(recorded_hints(Path(source)) if is_ours else {}) | given,
         segmenter=segmenter,
         preset=None if preset == "default" else preset,
         reference=first_image(reference) if reference else None,

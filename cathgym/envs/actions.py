@@ -1,4 +1,4 @@
-"""Any action space on the scale of the observation's action history."""
+"""Any action space on the scale of the observation's action history, and the limit on the wire's lead."""
 
 from typing import Any
 
@@ -10,6 +10,13 @@ from cathgym.errors import UserError
 
 # Some environments write "no bound" as the largest float32.
 UNBOUNDED = 1e30
+
+
+def within_lead(advances_mm: np.ndarray, room_mm: float) -> tuple[float, float]:
+    """The two advances, cut so that the wire gains at most `room_mm` on the catheter. Neither is ever started."""
+    (wire_mm, catheter_mm), room_mm = advances_mm.tolist(), max(room_mm, 0)
+    wire_mm = min(wire_mm, max(room_mm + catheter_mm, 0))
+    return wire_mm, max(catheter_mm, min(wire_mm - room_mm, 0))
 
 
 class ActionScale:

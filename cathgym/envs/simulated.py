@@ -9,6 +9,7 @@ import numpy as np
 from gymnasium.spaces import Box
 
 from cathgym import RENDER_METADATA
+from cathgym.envs.actions import within_lead
 from cathgym.envs.lease import Lease
 from cathgym.envs.noise import NoisyTracker, draw_model, load_noise
 from cathgym.envs.observation import CONTROL_HZ, FULL_MOVE, POINT_SPACING_MM, ObservationBuilder
@@ -60,6 +61,7 @@ class SimulatedEnv(gym.Env[np.ndarray, np.ndarray]):
         mm_per_px: float | None = None,
         point_spacing_mm: float = POINT_SPACING_MM,
         randomise: bool | dict[str, Any] = False,
+        lead_mm: float | None = None,
         anatomies: Split = "train",
         shape_points: int = 0,
         render_mode: str | None = None,
@@ -71,6 +73,8 @@ class SimulatedEnv(gym.Env[np.ndarray, np.ndarray]):
             raise UserError(f"point_spacing_mm must be above 0 and at most 20, not {point_spacing_mm}")
         if not isinstance(shape_points, int) or not (shape_points == 0 or 2 <= shape_points <= MAX_SHAPE_POINTS):
             raise UserError(f"shape_points must be 0, or from 2 to {MAX_SHAPE_POINTS}, not {shape_points!r}")
+        if lead_mm is not None and not (devices == 2 and isinstance(lead_mm, int | float) and lead_mm > 0):
+            raise UserError(f"lead_mm is a positive number, for two devices; not {lead_mm!r}, for {devices}")
         if noise is not None and observation != "noisy":
             raise UserError("noise= applies only with observation='noisy'")
         self._noise_models = load_noise("fitted" if noise is None else noise) if observation == "noisy" else []
@@ -80,7 +84,7 @@ class SimulatedEnv(gym.Env[np.ndarray, np.ndarray]):
         self._degrade = validated(Degradation, degrade or {}, "degrade")
         self._backgrounds = () if backgrounds is None else _backgrounds(backgrounds, imaging, anatomies)
         self._randomisation = TYPICAL if randomise is True else validated(Randomisation, randomise or {}, "randomise")
-        self._randomised = bool(randomise)
+        self._randomised, self._lead_mm = bool(randomise), lead_mm
         self.cohort = Cohort(scenario, anatomies)
         self._nominal = self.scenario = next(iter(self.cohort.members.values()))
         self.engine_name, self._engine = _lease_engine(engine, self.cohort)
@@ -130,6 +134,8 @@ class SimulatedEnv(gym.Env[np.ndarray, np.ndarray]):
             self._drive = Drive(self._randomisation, mechanics)
         self._engine.take().reset(self.scenario, np.array(starts), rotations)
         self._view_rotation = scenario.view.rotation
+        height, width = self.viewport.shape
+        self._in_view_mm = self.viewport.calibration.to_mm([(-0.5, -0.5), (width - 0.5, height - 0.5)]).tolist()
         self._scene: Scene | None = None
         self._frame: np.ndarray | None = None
         self._steps = 0
@@ -146,7 +152,7 @@ class SimulatedEnv(gym.Env[np.ndarray, np.ndarray]):
                 "target_px": calibration.to_px(self.task.target_mm),
                 "route_mm": self.task.route_mm(),
             }
-            return self._observe_frame(info)
+            return self._observe_frame(info, np.zeros(2 * self.devices))
         entry_mm = self.viewport.calibration.to_mm(self.viewport.entry_px)
         route_mm = self.task.route_mm() if self.roadmap else None
         observation = self._builder.reset(*self._sense(info), entry_mm, self.task.target_mm, route_mm)
@@ -158,6 +164,9 @@ class SimulatedEnv(gym.Env[np.ndarray, np.ndarray]):
         if action.shape != self.action_space.shape or not abs(action.sum()) < np.inf:
             raise UserError(f"an action is {2 * self.devices} finite numbers, not {action.tolist()}")
         action = np.minimum(np.maximum(action, -1.0), 1.0)
+        if self._lead_mm:
+            wire_mm, catheter_mm = self.engine.inserted_mm.tolist()
+            action[::2] = within_lead(action[::2], (self._lead_mm - wire_mm + catheter_mm) / FULL_MOVE[0])
         move = FULL_MOVE * (action if self.devices == 2 else np.append(action, (0, 0)))
         if self._randomised:
             move = self._drive.transmit(move)
@@ -165,7 +174,7 @@ class SimulatedEnv(gym.Env[np.ndarray, np.ndarray]):
         self._steps += 1
         info = self._info(arrived, terms)
         if self._frames:
-            observation, info = self._observe_frame(info)
+            observation, info = self._observe_frame(info, action)
         else:
             observation = self._builder.step(*self._sense(info), action, 1 / CONTROL_HZ)
             info["points_mm"] = self._builder.points_mm
@@ -238,14 +247,21 @@ class SimulatedEnv(gym.Env[np.ndarray, np.ndarray]):
 
     def _sense(self, info: dict[str, Any]) -> tuple[np.ndarray, np.ndarray]:
         """What a tracker would report, in place of one."""
-        points_mm = info["points_mm"]
+        points_mm, found = info["points_mm"], info["found"]
+        (left, top), (right, bottom) = self._in_view_mm
+        wire_seen, catheter_seen = (left <= x <= right and top <= y <= bottom for x, y in points_mm[:, 0].tolist())
         if self._noise_models:
-            points_mm, info["found"] = self._noise(points_mm, info["found"])
-        if self.devices == 1:
-            points_mm[1], info["found"][1] = np.nan, False
-        return points_mm, info["found"]
+            points_mm, found = self._noise(points_mm, found)
+        if not wire_seen or not (catheter_seen or found[0]):  # a wire that is not found has the catheter's points
+            points_mm[0], found[0] = np.nan, False
+        if not catheter_seen or self.devices == 1:
+            points_mm[1], found[1] = np.nan, False
+        info["found"] = found
+        return points_mm, found
 
-    def _observe_frame(self, info: dict[str, Any]) -> tuple[np.ndarray, dict[str, Any]]:
+    def _observe_frame(self, info: dict[str, Any], applied: np.ndarray) -> tuple[np.ndarray, dict[str, Any]]:
+        if self._lead_mm:
+            info["applied_action"] = applied
         info.update({name: value.copy() for name, value in self._geometry.items()}, time_s=self._steps / CONTROL_HZ)
         return self.frame().copy(), info
 

@@ -21,7 +21,7 @@ from cathgym.errors import UserError
 from cathgym.imaging.viewport import DEFAULT_MM_PER_PX
 from cathgym.trackers.io.camera import NewestFrame
 from cathgym.trackers.io.overlay import displayable
-from cathgym.trackers.io.recording import RecordingManifest, is_recording
+from cathgym.trackers.io.recording import RecordingManifest, is_recording, recorded_hints
 from cathgym.trackers.io.sources import Frame, Source
 from cathgym.trackers.segmentation.preprocess import check_frame
 
@@ -147,6 +147,9 @@ def make_video(
         settings = RecordingManifest.read(Path(source)).settings
         env.geometry = {name: np.array(settings[name]) for name in ("entry_px", "target_px", "route_mm")}
         known = Calibration.of(Path(source) / "calibration.toml")
+        if wrapper_settings.get("tracker") in (None, "bundled") and "preset" not in wrapper_settings:
+            hints = recorded_hints(Path(source))  # the wrapper works out the entry and the scale itself
+            wrapper_settings = {name: hints[name] for name in hints.keys() - {"entry", "mm_per_px"}} | wrapper_settings
     if calibration is not None:
         return TrackedObservation(env, mm_per_px, calibration=calibration, **wrapper_settings)
     if footage.mm_per_px:

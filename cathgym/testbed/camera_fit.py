@@ -10,6 +10,7 @@ from scipy.optimize import least_squares
 from cathgym.calibration import Calibration, Lens, project
 from cathgym.errors import UserError
 from cathgym.scenarios import Scenario
+from cathgym.testbed.supervision.view import picture_of
 from cathgym.trackers.io.overlay import COLOURS, TARGET, displayable
 
 WORST_RESIDUAL_MM = 3.0
@@ -113,7 +114,7 @@ def calibrate(
         raise UserError(
             f"the points fit to only {residual:.1f} mm: check their order, and the size of the board's squares"
         )
-    return Calibration(matrix, lens, size, round(residual, 4))
+    return Calibration(matrix, lens, size, round(residual, 4), picture_of(frame))
 
 
 def draw_registration(

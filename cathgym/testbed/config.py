@@ -21,6 +21,8 @@ class RobotSettings(Settings):
     driver: Literal["dry-run", "grbl", "cathsim"] = "dry-run"
     port: str | None = None
     baud: PositiveInt = 115200
+    boot_s: PositiveFloat = 4.0  # of silence after the port opens, which restarts an Arduino
+    unlock: bool = False  # whether to clear Grbl's alarm when the port opens
     devices: Literal[1, 2] = 2
     # The rest are in the order of the action: guidewire advance and rotation, then the catheter's.
     axes: Annotated[str, Field(pattern="^[XYZABCUVW]{2,4}$")] = "XYZA"
@@ -41,7 +43,9 @@ class Limits(Settings):
     stale_s: PositiveFloat = 0.5
     frozen_s: PositiveFloat = 0.5
     silent_s: PositiveFloat = 0.5
-    stall_mm: PositiveFloat = 30.0  # pushed without moving the tip
+    stall_mm: PositiveFloat = 20.0  # driven without moving the tip
+    late_s: PositiveFloat = 0.5  # from a move to its image
+    view_mm: PositiveFloat = 1.5  # that the phantom may shift in the image
 
 
 class TestbedConfig(Settings):

@@ -1,6 +1,5 @@
 """Measuring a testbed: its camera, its tracking and, if allowed to move, each axis."""
 
-import time
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +9,7 @@ from cathgym.envs.observation import FULL_MOVE
 from cathgym.errors import UserError
 from cathgym.physics.randomisation import TYPICAL
 from cathgym.storage.settings import Settings, read_settings
+from cathgym.testbed.drivers.robot import RobotStopped
 from cathgym.testbed.env import CameraRobotEnv
 from cathgym.testbed.supervisor import Supervisor
 
@@ -18,6 +18,8 @@ AXES = ("guidewire advance", "guidewire rotation", "catheter advance", "catheter
 STROKE_MM, STEP_MM = 8.0, 1.0
 STROKE_RAD, STEP_RAD = 7.2, 0.3
 REST_STEPS = 4
+LEAD_SHARE = 0.9  # of the testbed's limit, which counts from where the tips are seen
+LEEWAY_MM = 12.0  # the supervisor's, so that a gain from -1 to 3 is measured and not stopped
 
 
 class Axis(Settings):
@@ -33,7 +35,9 @@ class Findings(Settings):
     devices: int
     found: tuple[float, float]  # the share of frames, for guidewire and catheter
     jitter_mm: float
+    view: str | None = None  # whether it fits the calibration
     latency_s: float | None = None  # from a command to its image
+    lead_mm: float | None = None  # the limit, which a policy has to know
     axes: tuple[Axis, ...] = ()
 
 
@@ -53,7 +57,8 @@ def training_settings(path: Path) -> dict[str, Any]:
             )
     error = {"jitter_mm": findings.jitter_mm + 0.1, "point_jitter_mm": 0.1, "offset_mm": 0.5, "dropout": 0.03}
     noise = [error | {"latency_s": share * (findings.latency_s or 0.1)} for share in np.linspace(0.6, 1.4, 3).tolist()]
-    return {"devices": findings.devices, "randomise": ranges, "noise": ["fitted", *noise]}
+    settings = {"devices": findings.devices, "randomise": ranges, "noise": ["fitted", *noise]}
+    return settings | ({"lead_mm": LEAD_SHARE * findings.lead_mm} if findings.lead_mm else {})
 
 
 def _through_backlash(commands: np.ndarray, backlash: float) -> np.ndarray:
@@ -68,7 +73,7 @@ class _Session:
     def __init__(self, env: Supervisor) -> None:
         self.env = env
         self.rig: CameraRobotEnv = env.unwrapped  # type: ignore[assignment]
-        # The target is never aimed for; any will do.
+        env.guard.leeway_mm, env.aiming = LEEWAY_MM, False
         self._entry_mm = self.rig.calibration.to_mm(env.reset(seed=0)[1]["entry_px"])
 
     def step(self, axis: int = 0, amount: float = 0.0) -> dict[str, Any]:
@@ -76,15 +81,18 @@ class _Session:
         action[axis] = amount / FULL_MOVE[axis]
         info = self.env.step(action)[4]
         if info["stop_reason"]:
-            raise UserError(f"the check stopped: {info['stop_reason']}")
+            raise RobotStopped(info["stop_reason"])
         return info
 
     def sweep(self, axis: int, stroke: float, size: float) -> tuple[np.ndarray, np.ndarray]:
         """Out and back, with a rest after each small move, so that latency cannot pass for backlash."""
+        self.env.guard.forget()
         self.env.reset(seed=0)
         commanded, commands, points = 0.0, [], []
         for way in (1, -1):
             for _ in range(round(stroke / size)):
+                while self.env.guard.pause.reason:
+                    self.step()
                 for amount in (way * size, 0, 0):
                     info = self.step(axis, amount)
                     commanded += info["applied_action"][axis] * FULL_MOVE[axis]
@@ -124,11 +132,13 @@ class _Session:
 
     def latency(self) -> float:
         """How long after the middle of a steady move the tip is seen at its middle."""
+        self.env.guard.forget()
+        self.env.reset(seed=0)
         delays = []
         for way in (1, -1, 1, -1):
             moments, tips, commands = [], [], []
             for amount in [0] + [way * STROKE_MM / 4] * 4 + [0] * REST_STEPS:
-                sent = time.monotonic()
+                sent = self.rig.clock.monotonic()
                 info = self.step(0, amount)
                 commands.append((sent + self.rig.period_s / 2, abs(info["applied_action"][0])))
                 moments.append(self.rig.frame_arrived)
@@ -143,19 +153,23 @@ def check_testbed(env: Supervisor, move: bool) -> Findings:
     session = _Session(env)
     rig = session.rig
     assert rig.camera is not None
+    if rig.stop_reason:
+        raise RobotStopped(rig.stop_reason)
     tracked, seen = env.get_wrapper_attr("tracker"), []
     for _ in range(15):  # through the tracker alone: a device that is not found is a finding, not a fault
-        now = time.monotonic()
+        now = rig.clock.monotonic()
         if not (frame := rig.camera.after(now + 0.1, now + 2)):
             raise UserError("the check stopped: the camera sends no frames")
-        seen.append(tracked.update(frame[0]))
+        seen.append(tracked.update(image := frame[0]))
     found = np.array([result.found for result in seen])
     tips = rig.calibration.to_mm(np.array([result.points_px[0, 0] for result in seen]))[found[:, 0]]
     findings = {
         "size_px": rig.calibration.size_px,
         "fps": round(1 / rig.camera.period_s, 1),
         "devices": rig.devices,
+        "lead_mm": rig.limits.lead_mm if rig.devices == 2 else None,
         "found": found.mean(axis=0).round(2).tolist(),
+        "view": env.guard.describe_view(image),
         "jitter_mm": round(float(tips.std(axis=0).mean()), 3) if len(tips) else 0.0,
     }
     if move:

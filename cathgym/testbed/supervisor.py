@@ -1,27 +1,33 @@
-"""The outermost layer of the testbed: stops that need the tracker, arrival, and the recording."""
+"""The outermost layer of the testbed. Every move passes through it, and is compared with what the camera sees."""
 
+import copy
+from collections.abc import Iterator
+from contextlib import contextmanager
 from datetime import datetime
 from pathlib import Path
 from typing import Any, SupportsFloat
 
 import gymnasium as gym
 import numpy as np
+from gymnasium.envs.registration import EnvSpec
 
 from cathgym import RENDER_METADATA
-from cathgym.envs.observation import POINT_SPACING_MM
-from cathgym.envs.task import ARRIVAL_BONUS, SEEN_ARRIVAL_MM, STEP_COST
+from cathgym.envs.observation import FULL_MOVE, POINT_SPACING_MM
+from cathgym.envs.options import checked_options
+from cathgym.envs.task import ARRIVAL_BONUS, STEP_COST
 from cathgym.envs.wrapper import TrackedObservation
 from cathgym.errors import UserError
 from cathgym.storage.output import write_whole
 from cathgym.testbed.config import read_config
 from cathgym.testbed.drivers.robot import Robot
-from cathgym.testbed.env import CameraRobotEnv
-from cathgym.trackers.io.recording import Recorder
+from cathgym.testbed.env import CameraRobotEnv, Hardware
+from cathgym.testbed.supervision.guard import Guard
+from cathgym.testbed.supervision.homing import Homing
+from cathgym.trackers.io.recording import HINTS, Recorder
 from cathgym.trackers.tracker import Tracker
 
-STILL_MM = 3.0  # a tip that stays this near one place has not moved
-REACH_MM = 40.0  # from where the tip was last seen, by whip or by blind travel
 PATIENCE = 3  # times the scenario's steps, since limits slow the policy
+RECORDED = ("time_s", "applied_action", "found", "points_mm", "held", "stop_reason")  # of each step's info
 
 
 class Supervisor(gym.Wrapper, gym.utils.RecordConstructorArgs):
@@ -33,40 +39,33 @@ class Supervisor(gym.Wrapper, gym.utils.RecordConstructorArgs):
         self._tracked = env
         self._rig: CameraRobotEnv = env.unwrapped  # type: ignore[assignment]
         self._recorder: Recorder | None = None
-        self._seen_mm = np.zeros(2)
+        self.guard = Guard(self._rig)
+        self.aiming = True  # whether an episode ends at its target
+        self.policy_name: str | None = None  # for the recordings
+
+    @property
+    def spec(self) -> EnvSpec | None:  # type: ignore[override]
+        """Without Gymnasium's deep copy, which fails on a robot that holds a lock or a socket."""
+        return copy.copy(self.env.spec)
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[np.ndarray, dict[str, Any]]:
+        options = checked_options(options, ("home", "clear_stop", "target"))
         self._finish("reset")
-        observation, info = self.env.reset(seed=seed, options=options)
-        if isinstance(tracker := self._tracked.tracker, Tracker):
-            tracker.tip = None  # it held for the first episode; the devices may be anywhere in the next
-        rig = self._rig
-        self.recording = Path(rig.config.recordings) / datetime.now().strftime("%Y%m%d-%H%M%S-%f")
-        settings = rig.config.model_dump(exclude={"camera"})  # a URL may hold a password
-        settings |= {name: info[name].tolist() for name in ("entry_px", "target_px", "route_mm")}
-        self._recorder = Recorder(self.recording, settings)
-        write_whole(self.recording / "calibration.toml", rig.calibration.toml())
-        self._steps, self._seen_s, self._located = 0, info["time_s"], False
-        self._anchor, self._pushed_mm = info["points_mm"][0, 0], 0.0
-        return observation, self._review(info, np.zeros(2 * rig.devices))
+        if options.get("clear_stop") and self._rig.stop_reason:
+            self.guard.forget()
+        if options.get("home"):
+            self._home(seed, options)
+            options = options | {"clear_stop": False}
+        return self._begin(seed, options, "")
 
     def step(self, action: np.ndarray) -> tuple[np.ndarray, SupportsFloat, bool, bool, dict[str, Any]]:
         rig, ended = self._rig, self._recorder is None
-        try:
-            length = rig.inserted_mm.max()
-            # Nothing moves before a device has been seen, or after the episode. NaN passes through, to be refused.
-            observation, _, _, _, info = self.env.step(np.asarray(action, float) * (self._located and not ended))
-            self._steps += 1
-            self._pushed_mm = max(self._pushed_mm + rig.inserted_mm.max() - length, 0)
-            info = self._review(info, action)
-        except BaseException as error:
-            rig.stop(f"{type(error).__name__}: {error}")
-            self._finish(rig.stop_reason)
-            raise
+        with self._stopping():
+            observation, info = self._step(np.asarray(action, float))
         arrived = info["is_success"]
-        truncated = not arrived and (ended or bool(rig.stop_reason) or self._steps >= PATIENCE * rig.scenario.max_steps)
+        truncated = not arrived and (ended or bool(rig.stop_reason) or self._steps >= self._most_steps)
         if arrived or truncated:
             self._finish(rig.stop_reason or ("arrived" if arrived else "out of time"))
         return observation, ARRIVAL_BONUS * (arrived and not ended) - STEP_COST, arrived, truncated, info
@@ -77,45 +76,74 @@ class Supervisor(gym.Wrapper, gym.utils.RecordConstructorArgs):
         finally:
             self.env.close()
 
-    def _review(self, info: dict[str, Any], action: np.ndarray) -> dict[str, Any]:
-        rig, result, limits = self._rig, self._tracked.result, self._rig.limits
-        tip = info["points_mm"][0, 0]
-        # A wire inside a tracked catheter is not lost. A tip that turns up out of reach is something else.
-        seen = result.found[0] or result.sheathed
-        if seen and (not self._located or np.linalg.norm(tip - self._seen_mm) <= REACH_MM):
-            self._seen_s, self._seen_mm = info["time_s"], tip
-            self._locate(info)
-        elif (info["time_s"] - self._seen_s) * rig.config.slowdown > limits.lost_s:
-            rig.stop(f"lost track: no tip for {limits.lost_s:g} s")
-        if np.linalg.norm(tip - self._anchor) > STILL_MM:
-            self._anchor, self._pushed_mm = tip, 0.0
-        elif self._pushed_mm > limits.stall_mm:
-            rig.stop(f"stall: {limits.stall_mm:g} mm of pushing did not move the tip")
-        near = np.linalg.norm(tip - info["target_mm"]) <= SEEN_ARRIVAL_MM
-        info |= {"is_success": bool(near and result.found[0] and not rig.stop_reason), "judged_by": "tracker"}
+    @property
+    def _most_steps(self) -> int:
+        return PATIENCE * self._rig.scenario.max_steps
+
+    @contextmanager
+    def _stopping(self) -> Iterator[None]:
+        """Any exception, and Ctrl-C, latches a stop."""
+        try:
+            yield
+        except BaseException as error:
+            self._rig.stop(f"{type(error).__name__}: {error}".removesuffix(": "))
+            self._finish(self._rig.stop_reason)
+            raise
+
+    def _begin(self, seed: int | None, options: dict[str, Any], suffix: str) -> tuple[np.ndarray, dict[str, Any]]:
+        observation, info = self.env.reset(seed=seed, options=options)
+        rig, tracker = self._rig, self._tracked.tracker
+        settings = rig.config.model_dump(exclude={"camera"})  # a URL may hold a password
+        settings |= {name: info[name].tolist() for name in ("entry_px", "target_px", "route_mm")}
+        settings |= {"policy": self.policy_name}
+        if isinstance(tracker, Tracker):
+            settings["hints"] = {name: getattr(tracker, name) for name in HINTS}
+            tracker.tip = None  # it held for the first frame; the devices may be anywhere in the next episode
+        self.recording = Path(rig.config.recordings) / f"{datetime.now():%Y%m%d-%H%M%S-%f}{suffix}"
+        self._steps = 0
+        with self._stopping():
+            self._recorder = Recorder(self.recording, settings)
+            write_whole(self.recording / "calibration.toml", rig.calibration.toml())
+            self.guard.begin(info, self._tracked.frame, self._tracked.result, aiming=self.aiming and not suffix)
+            return observation, self._report(info, np.zeros(2 * rig.devices))
+
+    def _home(self, seed: int | None, options: dict[str, Any]) -> None:
+        """Homing is an episode like any other, with a recording of its own."""
+        rig = self._rig
+        self.guard.forget()
+        self._begin(seed, options, "-home")
+        homing = Homing(rig.scenario, rig.limits, rig.devices, rig.period_s)
+        with self._stopping():
+            while not rig.stop_reason and (move := homing.next_move(self.guard)) is not None:
+                if self._steps >= homing.most_steps:
+                    rig.stop("homing did not bring the devices to their starts: put them back by hand")
+                self._step(move / FULL_MOVE[: len(move)])
+        self._finish(rig.stop_reason or "homed")
+        self.guard.forget()  # the count has drifted over the way in and out
+
+    def _step(self, action: np.ndarray) -> tuple[np.ndarray, dict[str, Any]]:
+        rig, full = self._rig, FULL_MOVE[: 2 * self._rig.devices]
+        move, held = np.zeros(len(full)), "the episode has ended"
+        if action.shape != full.shape or not np.isfinite(action).all():
+            rig.stop(f"the action is not {len(full)} finite numbers")
+        elif self._recorder:
+            move, held = self.guard.allowed(np.clip(action, -1, 1) * full)
+        rig.permitted = True
+        observation, _, _, _, info = self.env.step(move / full)
+        self._steps += 1
+        if not rig.stop_reason:
+            self.guard.review(info, self._tracked.frame, self._tracked.result)
+        return observation, self._report(info | {"held": info["held"] or held}, action)
+
+    def _report(self, info: dict[str, Any], action: np.ndarray) -> dict[str, Any]:
+        rig, result = self._rig, self._tracked.result
+        info |= {"is_success": self.guard.arrived and not rig.stop_reason, "judged_by": "tracker"}
         info |= {"sheathed": result.sheathed, "stop_reason": rig.stop_reason}
         if self._recorder:
-            step = {name: info[name] for name in ("time_s", "applied_action", "found", "points_mm", "stop_reason")}
-            step |= {
-                "action": np.array(action, float),
-                "points_px": result.points_px,
-                "confidence": result.confidence,
-            }
-            self._recorder.add(self._tracked.frame, step)
+            step = {name: info[name] for name in RECORDED}
+            step |= {"action": action.copy(), "points_px": result.points_px, "confidence": result.confidence}
+            self._recorder.add(rig.jpeg, step)
         return info
-
-    def _locate(self, info: dict[str, Any]) -> None:
-        """Start the count of insertion from where the tips are, which a restart or a hand may have changed."""
-        if self._located:
-            return
-        self._located, rig = True, self._rig
-        nodes = rig.scenario.project(rig.scenario.tree.nodes_mm)[:, :2]
-        for device in range(rig.devices):
-            if info["found"][device] or (device == 0 and self._tracked.result.sheathed):
-                depth = rig.scenario.tree.depth_mm[
-                    np.linalg.norm(nodes - info["points_mm"][device, 0], axis=1).argmin()
-                ]
-                rig.inserted_mm[device] = depth if info["found"][device] else min(depth, rig.inserted_mm[device])
 
     def _finish(self, reason: str) -> None:
         if self._recorder:
@@ -127,7 +155,7 @@ class Supervisor(gym.Wrapper, gym.utils.RecordConstructorArgs):
 def make_testbed(
     *,
     config: str,
-    robot: Robot | None = None,
+    robot: Robot | Hardware | None = None,
     roadmap: bool = False,
     devices: int | None = None,
     point_spacing_mm: float = POINT_SPACING_MM,
@@ -142,8 +170,7 @@ def make_testbed(
             f"the policy drives {devices} device(s), the robot {rig.devices}: train with --set devices={rig.devices}"
         )
     if tracker in (None, "bundled"):  # the file's settings are for our tracker alone
-        stored = rig.config.model_dump(include={"tip", "roi", "expect"})
-        stored["expect"] = stored["expect"] or ("both" if rig.devices == 2 else None)
+        stored = rig.config.model_dump(include={"tip", "roi", "expect"}, exclude_none=True)
         if rig.config.segmenter != "bundled":
             stored["segmenter"] = Path(rig.config.segmenter)  # a path is never taken for code
         tracker_settings = stored | tracker_settings

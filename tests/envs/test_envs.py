@@ -76,6 +76,15 @@ def test_one_device_is_a_lone_guidewire(observation):
     assert np.array_equal(seen[lost + 1], seen[lost]) and bool(len(lost)) == bool(confusing)
 
 
+@pytest.mark.parametrize("observation", ["true", "noisy"])
+def test_a_device_out_of_view_is_not_found(observation):
+    env = gym.make(ARCH, observation=observation)
+    catheter_out, wire_out = ([-wire, 0, -1, 0] for wire in (0, 1))
+    infos = rollout(env, 0, np.array([catheter_out] * 14 + [wire_out] * 18))[1]
+    assert [infos[step]["found"].tolist() for step in (0, 14, 32)] == [[True, True], [True, False], [False, False]]
+    assert infos[-1]["true_points_mm"][:, 0, 1].min() > 110 and infos[-1]["points_mm"][:, 0, 1].max() < 105
+
+
 def test_info_gives_the_devices_shape_on_request():
     envs = gym.make_vec(ARCH, 2, observation="true", shape_points=200)
     envs.reset(seed=0)
@@ -183,3 +192,11 @@ def test_spawned_workers_see_the_same_episodes():
 def test_stable_baselines_learns_from_pixels():
     model = PPO("MlpPolicy", env_util.make_vec_env(PHANTOM, 2), n_steps=32).learn(64)
     assert model.num_timesteps == 64 and np.isfinite(model.rollout_buffer.observations).all()
+
+
+@pytest.mark.parametrize("observation", ["true", "tracked"])
+def test_a_lead_limit_cuts_the_action_that_is_observed(observation):
+    env = gym.make(PHANTOM, observation=observation, engine="rod", lead_mm=30)
+    seen = rollout(env, 0, np.array([[1, 0, -1, 0]] * 5 + [[1, 0, 0.5, 0]]))[0]
+    assert env.unwrapped.engine.inserted_mm @ (1, -1) == pytest.approx(30)
+    assert seen[-1][env.get_wrapper_attr("layout")["actions"]][:4] == pytest.approx([0.5, 0, 0.5, 0], abs=1e-5)

@@ -1,22 +1,21 @@
 """CathSim's open robot."""
 
 import struct
-import time
 
 import numpy as np
 
-from cathgym.testbed.drivers.serial_port import BOOT_S, SerialRobot
+from cathgym.testbed.drivers.serial_port import SerialRobot
 
 
 class CathSimRobot(SerialRobot):
     """CathSim's open one-device robot. It takes distances, not speeds, and repeats `done` whenever it is idle."""
 
-    STEPS = np.array([-100, -800 / (2 * np.pi)])  # in a mm and in a radian; both motors are mounted in reverse
-    TOP_SPEED, ACCELERATION = 1000.0, 500.0  # steps/s and steps/s^2, as its firmware sets them
+    STEPS = np.array([100, 800 / (2 * np.pi)])  # in a mm and in a radian
+    TOP_SPEED, ACCELERATION = 200.0, 800.0  # steps/s and steps/s^2, as its actuator_v2 firmware sets them
 
     def open(self) -> None:
-        self._connect()
-        self._due = time.monotonic() + BOOT_S
+        self._port.open()
+        self._due = self._clock.monotonic() + self._settings.boot_s
         while not self._idle():
             pass
 
@@ -28,7 +27,8 @@ class CathSimRobot(SerialRobot):
         self._send(steps)
         # The firmware runs its two axes one after the other.
         self._due = (
-            time.monotonic() + (2 * np.sqrt(np.abs(steps) / self.ACCELERATION) + np.abs(steps) / self.TOP_SPEED).sum()
+            self._clock.monotonic()
+            + (2 * np.sqrt(np.abs(steps) / self.ACCELERATION) + np.abs(steps) / self.TOP_SPEED).sum()
         )
         return steps / self.STEPS / self._scales / duration_s
 
@@ -43,8 +43,8 @@ class CathSimRobot(SerialRobot):
         self._port.read(self._port.in_waiting)
         self._unread = b""
         if (self._line(0.005) or "").endswith("ne") or self._line(0.002) == "done":
-            self._due = time.monotonic()
+            self._due = self._clock.monotonic()
             return True
-        if time.monotonic() > self._due + self._silent_s:
+        if self._clock.monotonic() > self._due + self._silent_s:
             raise TimeoutError(f"the robot was silent for {self._silent_s:g} s")
         return False

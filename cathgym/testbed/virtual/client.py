@@ -10,12 +10,10 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import tomlkit
 
 from cathgym.errors import UserError
-from cathgym.storage.output import write_whole
 from cathgym.testbed.camera_fit import calibrate
-from cathgym.testbed.config import FORMAT_VERSION
+from cathgym.testbed.virtual.files import write_testbed
 from cathgym.trackers.io.camera import NewestFrame
 from cathgym.trackers.io.sources import Source
 
@@ -41,14 +39,8 @@ class VirtualTestbed:
                 board, frame = (self._photograph(camera, shown) for shown in (True, False))
             points = np.array(self.ask("landmarks"))
             self.calibration = calibrate(frame, points[:, :2], points[:, 2:], board)
-            self.config = folder / "virtual-testbed.toml"
-            write_whole(folder / "virtual-calibration.toml", self.calibration.toml())
-            settings = {"format_version": FORMAT_VERSION, "calibration": "virtual-calibration.toml"}
-            settings |= {"camera": {"source": addresses["camera"]}}
-            write_whole(
-                self.config,
-                tomlkit.dumps(settings | {"robot": {"driver": "grbl", "port": addresses["port"], "devices": devices}}),
-            )
+            settings = {"robot": {"devices": devices}}
+            self.config = write_testbed(folder, self.calibration, addresses["camera"], addresses["port"], settings)
         except BaseException:
             self.close()
             raise
@@ -60,9 +52,9 @@ class VirtualTestbed:
             raise OSError("the virtual testbed has ended")
         return json.loads(line)
 
-    def place(self, seed: int) -> tuple[str, float]:
+    def place(self, seed: int, target: tuple[str, float] | None = None) -> tuple[str, float]:
         """Put the devices back for an episode. Returns its target: a branch, and mm along it."""
-        branch, along_mm = self.ask("place", seed=seed)
+        branch, along_mm = self.ask("place", seed=seed, target=target)
         time.sleep(SETTLE_S)
         return branch, along_mm
 

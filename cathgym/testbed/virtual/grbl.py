@@ -1,83 +1,89 @@
-"""A Grbl controller on a pseudo-terminal, for the virtual testbed."""
+"""A Grbl controller's side of the protocol, for the virtual testbed."""
 
-import os
 import re
-import select
-import threading
-import time
-import tty
 from collections import deque
 
 import numpy as np
 
+from cathgym.testbed.drivers.robot import Clock
+from cathgym.testbed.virtual.planner import Planner
+
 AXES = "XYZA"
+HOMING, ROTARY_AXES, ROTARY_OPTIONS = 22, 376, 701
+JOG = re.compile(rf"\$J=G91G21((?:[{AXES}]-?\d+\.?\d*)+)F(\d+\.?\d*)")
+STATUS, CANCEL = ord("?"), 0x85
+
+
+def machine(rate: float, acceleration: float) -> dict[int, float]:
+    """Settings by number: steps a unit, units a minute, and units a second squared."""
+    return {first + axis: value for first, value in ((100, 250), (110, rate), (120, acceleration)) for axis in range(4)}
+
+
+QUICK, FACTORY = machine(6000, 2000), machine(500, 10)
 
 
 class GrblEmulator:
-    """Takes jogs, their cancel and status requests. `top_speed` is in units a second along a move."""
+    """Takes jogs, their cancel, status requests, `$$` and `$X`. With homing on it starts in Alarm."""
 
-    def __init__(self, top_speed: float = 100.0) -> None:
-        self._master, self._slave = os.openpty()
-        tty.setraw(self._slave)
-        self.port = os.ttyname(self._slave)
-        self.silent, self.top_speed = False, top_speed
-        self.moved_at = 0.0  # on the monotonic clock
-        self._position = np.zeros(4)
-        self._jogs: deque[tuple[np.ndarray, float]] = deque()  # velocity, and the time left
-        self._clock, self._lock, self._plugged = time.monotonic(), threading.RLock(), True
-        self._thread = threading.Thread(target=self._serve, name="grbl", daemon=True)
-        self._thread.start()
+    def __init__(self, clock: Clock, settings: dict[int, float] = QUICK, boot_s: float = 0.0) -> None:
+        self._clock, self._settings, self._booted_at = clock, settings, clock.monotonic() + boot_s
+        rates, accelerations = (np.array([settings[first + axis] for axis in range(4)]) for first in (110, 120))
+        self.planner = Planner(rates / 60, accelerations, clock.monotonic())
+        self.silent = self.garbled = False
+        self._alarm = bool(settings.get(HOMING))
+        self._line, self._waiting = bytearray(), deque[str]()
 
     def position(self) -> np.ndarray:
-        with self._lock:
-            now = time.monotonic()
-            while self._jogs and self._clock < now:
-                velocity, left = self._jogs.popleft()
-                span = min(left, now - self._clock)
-                self._position += velocity * span
-                self.moved_at = self._clock = self._clock + span
-                if span < left:
-                    self._jogs.appendleft((velocity, left - span))
-                    break
-            self._clock = now
-            return self._position.copy()
+        self.planner.run_until(self._clock.monotonic())
+        return self.planner.position
 
-    def unplug(self) -> None:
-        if self._plugged:
-            self._plugged = False
-            self._thread.join()
-            os.close(self._master)
-            os.close(self._slave)
+    def exchange(self, received: bytes) -> bytes:
+        """Returns what it has to say now. A line is answered only once the planner has room for it."""
+        self.position()
+        if self.silent:
+            return b""
+        if self._clock.monotonic() < self._booted_at:
+            return b"[MSG:INFO: Connecting.]\r\n" * bool(received)
+        answers = self._work()
+        for byte in received:
+            if byte == CANCEL:
+                self.planner.cancel()
+            elif byte == STATUS:
+                answers.append(self._status())
+            elif byte == ord("\n"):
+                self._waiting.append("".join(self._line.decode("ascii", "replace").split()))
+                self._line.clear()
+                answers += self._work()
+            else:
+                self._line.append(byte)
+        return "".join(f"{answer}\r\n" for answer in answers).encode()
 
-    def _serve(self) -> None:
-        line = bytearray()
-        while self._plugged:
-            if not select.select([self._master], [], [], 0.02)[0]:
-                continue
-            for byte in os.read(self._master, 1024):
-                with self._lock:
-                    position, answer = self.position(), ""
-                    if self.silent:
-                        continue
-                    if byte == 0x85:
-                        self._jogs.clear()
-                    elif byte == ord("?"):
-                        answer = (
-                            f"<{'Jog' if self._jogs else 'Idle'}|MPos:{','.join(f'{v:.3f}' for v in position)}|FS:0,0>"
-                        )
-                    elif byte == ord("\n"):
-                        answer, line = self._jog(line.decode("ascii", "replace")), bytearray()
-                    else:
-                        line.append(byte)
-                if answer:
-                    os.write(self._master, f"{answer}\r\n".encode())
+    def _status(self) -> str:
+        state = "Alarm" if self._alarm else "Jog" if self.planner.busy else "Idle"
+        positions = ",".join(f"{value:.3f}" for value in self.planner.position)
+        return f"<{state}|MPos:{positions.replace(',', '.-', self.garbled)}|FS:0,0>"
+
+    def _listing(self) -> list[str]:
+        return [f"${number}={value:g}" for number, value in self._settings.items()]
+
+    def _work(self) -> list[str]:
+        answers = []
+        while self._waiting and not self.planner.full:
+            line = self._waiting.popleft()
+            if line == "$$":
+                answers += self._listing()
+            self._alarm &= line != "$X"
+            answers.append("ok" if line in ("$$", "$X") else self._jog(line))
+        return answers
 
     def _jog(self, line: str) -> str:
-        jog = re.fullmatch(rf"\$J=G91G21((?:[{AXES}]-?\d+\.?\d*)+)F(\d+\.?\d*)", "".join(line.split()))
-        if not jog or not float(jog[2]):
+        if self._alarm:
+            return "error:8"
+        if not (jog := JOG.fullmatch(line)) or not (speed := float(jog[2]) / 60):
             return "error:16"
         words = dict(re.findall(r"([A-Z])([-\d.]+)", jog[1]))
         distance = np.array([float(words.get(axis, 0)) for axis in AXES])
-        if duration := float(np.linalg.norm(distance)) / min(float(jog[2]) / 60, self.top_speed):
-            self._jogs.append((distance / duration, duration))
+        if self._settings.get(ROTARY_OPTIONS) and self._settings.get(ROTARY_AXES) and distance[:3].any():
+            speed *= float(np.linalg.norm(distance) / np.linalg.norm(distance[:3]))  # as grblHAL: F leaves A out
+        self.planner.add(distance, speed)
         return "ok"

@@ -1,0 +1,1 @@
+"""What the supervisor compares, and what it allows."""
