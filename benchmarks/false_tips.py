@@ -75,7 +75,7 @@ def moving(backgrounds: Path, segmenter: Any) -> None:
     for name, (motion, late, dyed) in cases.items():
         errors = []
         for _ in range(CLIPS):
-            scene = next(scene for scene in scenes if scene.real and (scene.dye(1) is not None) == dyed)
+            scene = next(scene for scene in scenes if scene.real and scene.injects == dyed)
             tracker = Tracker(segmenter=segmenter)
             for sample in play(scene, motion, FRAMES, late=late):
                 result, true = tracker.update(sample.image), sample.tips_px[int(np.isnan(sample.tips_px[0, 0]))]

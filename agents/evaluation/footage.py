@@ -8,14 +8,14 @@ import numpy as np
 from cathgym.agents.baselines import Scripted
 from cathgym.envs.simulated import SimulatedEnv
 from cathgym.imaging.backgrounds import Background
-from cathgym.imaging.synthetic.clips import drawn_clip, empty_clip
+from cathgym.imaging.synthetic.clips import drawn_clip, empty_clip, injection_clip
 from cathgym.imaging.synthetic.real_catheters import real_clip
 from cathgym.trackers.learning.metrics import Truth
 from cathgym.trackers.segmentation.preprocess import check_frame, to_grey
 from cathgym.trackers.types import Clip, Sample
 
 EMPTY_SHARE = 0.2
-SIMULATED_EVERY, REAL_EVERY = 6, 8  # of eight clips, one has a real catheter and one is a real picture with none
+SIMULATED_EVERY, REAL_EVERY = 6, 8  # of eight clips, one has a real catheter, one no device, and one an injection
 
 
 def _truth(env: SimulatedEnv, info: dict[str, Any], continues: bool) -> Truth:
@@ -71,4 +71,6 @@ def judging_clip(number: int, backgrounds: Sequence[Background] = (), catheters:
         return real_clip(catheters, seed)
     if number % REAL_EVERY == 5 and (radiographs := [each for each in backgrounds if each.bone_is_bright]):
         return empty_clip(seed, radiographs)
+    if number % REAL_EVERY == 3:
+        return injection_clip(seed, backgrounds)
     return simulated_clip(seed) if number % SIMULATED_EVERY == 0 else drawn_clip(seed, backgrounds)

@@ -2,7 +2,7 @@
 
 import json
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Annotated, Any
 
@@ -58,6 +58,11 @@ def group(summary: str) -> typer.Typer:
 
 def say(message: str) -> None:
     print(message, file=sys.stderr)
+
+
+def say_notes(notes: Iterable[str]) -> None:
+    for note in dict.fromkeys(notes):
+        say(f"note: {note}")
 
 
 def env_settings(extra: list[str] | None, **given: Any) -> dict[str, Any]:

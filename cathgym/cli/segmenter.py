@@ -40,11 +40,12 @@ def adapt(
     from cathgym.trackers.learning.footage import read_footage
     from cathgym.trackers.learning.training import Plan
 
-    opened = [Source(source) for source in sources]
+    opened = [Source(source, mm_per_px=mm_per_px) for source in sources]
     plan = Plan(minutes=minutes, learning_rate=FINE_TUNING["learning_rate"], crop_px=96, init=segmenter, seed=seed)
     with new_folder(out), c.progress("adapting") as advance:
         clips = read_footage(opened, entry, roi, expect, mm_per_px)
         done = adapt_segmenter(clips, out, plan, overdrawn, synthetic_sample, device, lambda done, _: advance(done, 1))
+    c.say_notes(note for footage in opened for note in footage.notes)
     print(f"read {done.frames} frames, and took {done.examples} from steady tracks as examples")
     print(f"missed or wrong in {done.checks} held-out checks: {done.errors_before} before, {done.errors_after} after")
     if done.kept:
@@ -216,5 +217,7 @@ def label(
     from cathgym.trackers.learning.labelling import write_labels
     from cathgym.trackers.tracker import Tracker
 
-    written = write_labels(Source(source), Tracker(entry, mm_per_px, segmenter or "bundled"), out, count)
+    footage = Source(source, mm_per_px=mm_per_px)
+    written = write_labels(footage, Tracker(entry, mm_per_px, segmenter or "bundled"), out, count)
+    c.say_notes(footage.notes)
     print(f"wrote {len(written)} model-labelled frames to {out}: correct them in labelme, then run 'segmenter train'")

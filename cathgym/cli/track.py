@@ -118,8 +118,7 @@ def track(
             if not footage.live:  # for a camera, Ctrl-C is the normal end
                 c.say(f"stopped: {count} frames are in {lines.path}")
                 raise
-    for note in footage.notes:
-        c.say(f"note: {note}")
+    c.say_notes(footage.notes)
     if blank > LITTLE_FOUND * count and tracker in (None, "bundled"):
         c.say(_advice(blank, count, hints | {"mm-per-px": scale, "overlay": overlay}))
     print(f"wrote {out}: {count} frames, guidewire found in {found[0]}, catheter in {found[1]}")

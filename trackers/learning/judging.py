@@ -29,6 +29,7 @@ STARTING_WEIGHTS = {
     "window": {"bias": 1.0, "log_mark": 2.5},
     "junction": {"bias": 0.5, "log_mark": 2.0},
     "kind": {"bias": -2.0, "looks_like_catheter": 4.0},
+    "buried": {"bias": -3.0, "fit": 5.0},
 }
 ROUNDS = (0.15, 0.85)  # the shares of the clips; each round is tracked with the last one's weights
 # Frames between whole looks, and the most frames to track so. Searches are rare in a good track, and matter most.
@@ -39,6 +40,7 @@ CLIPS_A_TASK = 24
 WEIGHT_DECAY, UNIT_DECAY = 8.0, 16.0  # against the summed log loss, on standardised features; cross-validated
 ON_SHAFT_SHARE, ON_SHAFT_PX = 0.8, 7
 WINDOW_REACH_PX = 72
+BURIED_WITHIN_PX = 20.0  # a shaft slides along itself, so it cannot place its tip as well as a sighting does
 
 
 @dataclass(frozen=True)
@@ -81,6 +83,8 @@ class _Examiner(Judge):
         on_shaft = values_at(self._near_shaft, path).mean()
         if question == "kind":
             return not has_wire if ends_at(GUIDEWIRE) != ends_at(CATHETER) and ends_at(foremost) else None
+        if question == "buried":
+            return math.dist(path[-1], tips[CATHETER]) <= BURIED_WITHIN_PX
         if question == "junction":
             right = has_wire and ends_at(CATHETER)
             return right if right or on_shaft else None  # on a false path there is nothing to learn

@@ -9,11 +9,13 @@ from cathgym.trackers.segmentation.maps import Segmented, holds_whole_device, se
 from cathgym.trackers.segmentation.preprocess import Preparation, PreparedFrame
 from cathgym.trackers.segmentation.segmenters import CompactSegmenter
 from cathgym.trackers.temporal.background import StillBackground
+from cathgym.trackers.temporal.buried import SeenShaft
 from cathgym.trackers.temporal.search import Search, least_confidence
 from cathgym.trackers.temporal.track import SURE, Track, region_round
 from cathgym.trackers.temporal.windows import Windows
 from cathgym.trackers.tips.judge import Judge
-from cathgym.trackers.types import CATHETER, Detection, TrackResult
+from cathgym.trackers.tips.ridges import nearest_on, three_points
+from cathgym.trackers.types import CATHETER, GUIDEWIRE, Detection, TrackResult
 
 BEYOND_DOUBT = 0.95  # a first reading this sure needs no thorough search
 ALL_BUT_FOUND = 0.85
@@ -21,6 +23,7 @@ STILL_SURE = 0.7  # a reading this sure that carries on a track needs none eithe
 RETRY_EVERY = 15  # frames between thorough searches while nothing is found
 FRESHLY_LOST = 8  # for so many frames after a loss, every search is thorough
 DOUBTFUL_EVERY = 4  # frames between whole looks for a track that is in doubt
+INFERRED = 0.8  # the most confidence in a tip that is known only from its shaft
 INTRODUCER_PX = 16  # from the shaft's start: where a catheter's tip would first show
 
 
@@ -35,6 +38,8 @@ class Follower:
         self._track, self._background = Track(hints.tip), StillBackground()
         self._locked: Preparation | None = None  # as the search that began this track had it
         self._first_tip = hints.tip
+        self._shaft: SeenShaft | None = None  # of a lone catheter
+        self._unseen = 0  # frames since a tip itself was seen
         self._since_search = self._since_whole = self._lost = 0
         self.path_px: np.ndarray | None = None
 
@@ -58,6 +63,11 @@ class Follower:
         if isinstance(detection, Segmented):
             detection, preparation = self._search(detection, replace(hints, tip=self._first_tip))
             self.path_px = detection.path
+        self._unseen = 0 if detection.confidence.max() >= self._min_confidence else self._unseen + 1
+        if not self._unseen:
+            self._remember(prepared, detection)
+        elif isinstance(evidence, Segmented):
+            detection = self._unbury(evidence, hints) or detection
         found = self._track.admit(detection, self._min_confidence, prepared.preparation.zoom)
         if found.any() and (not self._locked or self._lost >= RETRY_EVERY):  # one odd frame must not change the zoom
             self._locked = preparation
@@ -67,6 +77,27 @@ class Follower:
         self._lost = 0 if found.any() else self._lost + 1
         self._first_tip, self._since_search, self._since_whole = None, self._since_search + 1, self._since_whole + 1
         return detection.result(found)
+
+    def _remember(self, prepared: PreparedFrame, detection: Detection) -> None:
+        """Contrast leaves only a lone catheter. A sighting that it has begun to blur does not replace a clear one."""
+        confidence = float(detection.confidence[CATHETER])
+        if detection.confidence[GUIDEWIRE] >= self._min_confidence:
+            self._shaft = None
+        elif detection.path is not None and confidence >= min(self._shaft.trust if self._shaft else 0, SURE):
+            at = nearest_on(detection.path, *detection.points[CATHETER, 0])[0]
+            self._shaft = SeenShaft(prepared, detection.path[: at + 1], detection.width_px, confidence)
+
+    def _unbury(self, segmented: Segmented, hints: Hints) -> Detection | None:
+        last_tip = self._track.prior().foremost
+        if not self._shaft or self._lost >= FRESHLY_LOST or np.isnan(last_tip[0]) or not self._judge.knows("buried"):
+            return None
+        place = self._shaft.find(segmented, last_tip, self._unseen)
+        if not place or (probability := self._judge.each("buried", [place])[0]) < self._min_confidence:
+            return None
+        detection = Detection()
+        detection.points[CATHETER] = three_points(place.path_px[::-1].copy(), hints.spacing_px(1))
+        detection.confidence[CATHETER] = min(probability, INFERRED)
+        return detection
 
     def _whole_look_is_due(self, prepared: PreparedFrame) -> bool:
         """Now and then; and soon for a lock that is weak, or that has never moved while something else does."""

@@ -7,6 +7,7 @@ Every decision about a tip is one of these questions:
 - `window`: is this end, seen in a window, the tip that was followed?
 - `junction`: at which place on a path, if any, does the catheter end and the wire go on?
 - `kind`: is this lone device a catheter?
+- `buried`: does this fit of a catheter's shaft end at its tip, which cannot be seen?
 """
 
 import json
@@ -72,6 +73,9 @@ class Judge:
     def __init__(self, questions: dict[str, Weights]) -> None:
         self._questions = questions
         self._arrays: dict[str, tuple[np.ndarray, np.ndarray, np.ndarray]] = {}
+
+    def knows(self, question: str) -> bool:
+        return question in self._questions
 
     def one_of(self, question: str, options: Sequence[Option]) -> np.ndarray:
         """Each option's probability, where at most one is right. What is left of 1 is that none is."""

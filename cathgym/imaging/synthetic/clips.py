@@ -1,5 +1,6 @@
 """Whole frames that move: the devices, a heartbeat, breathing, a pan, a zoom and an injection."""
 
+import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -13,7 +14,7 @@ from cathgym.imaging.shaft import RIPPLE_STEP_PX, Shaft
 from cathgym.imaging.synthetic.courses import draw_shaft
 from cathgym.imaging.synthetic.scenes import DrawnScene
 from cathgym.trackers.hints import SIDES
-from cathgym.trackers.types import Clip, Sample
+from cathgym.trackers.types import CATHETER, Clip, Sample
 
 SIZES_PX, SIZE_SHARES = (256, 352, 448), (0.15, 0.55, 0.3)
 EMPTY_SHARE, JUST_IN_VIEW_SHARE = 0.15, 0.14
@@ -21,6 +22,7 @@ LATE_SHARE = 0.08  # of clips whose devices start out of view
 BROKEN_SHARE = 0.35  # the network loses stretches of real shafts far more often than of drawn ones
 DECOY_SHARE, TOLD_APART_AFTER = 0.15, 2
 FITTING_SHARE = 0.15  # of stills
+INJECTION_FRAMES, GONE_SHARE = 7, 0.12
 EMPTY_SIDE_PX = 512
 HEARTBEAT_FRAMES, BREATH_FRAMES = (4, 9), (20, 40)
 
@@ -79,7 +81,7 @@ def play(
     toward_tip = np.linspace(0.2, 1, len(full.points_px))[:, None] ** 2 * np.append(beat_way, 0)
     lone = min(full.lengths_px) == 0 or full.lengths_px[0] <= full.lengths_px[1]
     speeds = np.array((motion.advance[0],) * 2 if lone else motion.advance, float)
-    if scene.dye(1) is not None:  # the dye leaves from one place
+    if scene.injects:  # the dye leaves from one place
         speeds[:] = 0
     samples, before, frames_in_view = [], None, 0
     if decoy:
@@ -149,13 +151,13 @@ def drawn_clip(seed: int, backgrounds: Sequence[Background] = ()) -> Clip:
     sampler = scene.sampler
     if sampler.of(BROKEN_SHARE):
         _break_shaft(scene)
-    if scene.dye(1) is None and sampler.of(JUST_IN_VIEW_SHARE):
+    if not scene.injects and sampler.of(JUST_IN_VIEW_SHARE):
         withdrawn = max(max(scene.shaft.lengths_px) - sampler.linear((40, 100)), 0)
         wire, catheter = np.maximum(np.subtract(scene.shaft.lengths_px, withdrawn), 0)
         scene.shaft = Shaft(scene.shaft.points_px, (wire, catheter))
     present = not sampler.of(EMPTY_SHARE)
     frames = 1 if sampler.of(0.55 if present else 0.8) else int(rng.integers(3, 8))
-    if frames > 1 and present and scene.dye(1) is None and sampler.of(DECOY_SHARE):
+    if frames > 1 and present and not scene.injects and sampler.of(DECOY_SHARE):
         samples = play(scene, Motion((sampler.linear((4, 14)),) * 2), frames + 3, True, sampler.of(0.5), True)
     else:
         samples = play(scene, Motion.draw(sampler, scene.real), frames, present, frames > 1 and sampler.of(LATE_SHARE))
@@ -169,6 +171,20 @@ def drawn_clip(seed: int, backgrounds: Sequence[Background] = ()) -> Clip:
         mm_per_px=catheter_mm / (2 * scene.renderer.finishes[1].radius) if sampler.of(0.7, 0.25) else None,
         expect="both" if min(scene.shaft.lengths_px) > 0 and sampler.of(0.25) else None,
     )
+
+
+def injection_clip(seed: int, backgrounds: Sequence[Background] = ()) -> Clip:
+    """A lone catheter in a beating heart, as contrast buries its tip. Now and then it is gone at the end."""
+    rng = np.random.default_rng(seed)
+    scenes = (DrawnScene(rng, SIZES_PX[0], backgrounds=backgrounds, real_share=1) for _ in itertools.count())
+    scene = next(scene for scene in scenes if scene.injects)
+    sampler = scene.sampler
+    samples = play(scene, Motion(heartbeat=sampler.log((6, 28))), INJECTION_FRAMES)
+    if sampler.of(GONE_SHARE):
+        samples[-2:] = play(scene, Motion(), 2, present=False)
+    first = samples[0].tips_px[CATHETER]
+    clicked = 0 < first.min() <= first.max() < SIZES_PX[0] - 1 and sampler.of(0.6)
+    return Clip(samples, _entry(scene)[0] if sampler.of(0.7) else None, tip=tuple(first.tolist()) if clicked else None)
 
 
 def empty_clip(seed: int, radiographs: Sequence[Background]) -> Clip:

@@ -71,6 +71,10 @@ class DrawnScene:
             self._injection = [stage * np.float32(catheter.density * (1 - 0.5 * catheter.hollow)) for stage in stages]
         self._denoising_px = sampler.linear((0.4, 1.0)) if radius > 2.2 and sampler.of(0, 0.25) else 0.0
 
+    @property
+    def injects(self) -> bool:
+        return self._injection is not None
+
     def dye(self, progress: float) -> np.ndarray | None:
         """The contrast agent, if this scene has any: none at 0, a jet at 0.5 and filled arteries at 1."""
         if self._injection is None:
