@@ -22,6 +22,7 @@ from cathgym.testbed.virtual.simulated import SimulatedTestbed
 from cathgym.trackers import Tracker
 
 BOTH, WIRE, CATHETER = [0, 1], [0], [1]
+JAMMED_MM = 12.0
 HOMING_SHARE = 0.3
 SHOWS_MM = 3.0  # a drive's fault shows once a device is this far from where it was sent; any other, at once
 LATEST_FAULT_S = 6.0  # most episodes take longer
@@ -62,6 +63,7 @@ class Outcome(NamedTuple):
     since_onset_mm: float
     since_shown_mm: float
     passed_mm: float
+    jammed: bool  # the devices did not follow a healthy drive, so a stop was right
     steps: int
 
 
@@ -146,6 +148,7 @@ def run(seed: int, name: str | None, folder: Path) -> Outcome:
         info["stop_reason"],
         *(np.abs(trail[start:] - trail[start])[..., counted].max(initial=0) for start in (0, shown)),
         passed,
+        np.abs(inserted[-1] - inserted[0] - trail[-1, 1] + trail[0, 1]).max() > JAMMED_MM,
         steps,
     )
 
@@ -163,9 +166,10 @@ def main(healthy: int, faulty: int, first_seed: int = 100_000) -> None:
     heads = "fault | runs | successes | false | stops | mm since onset | mm since it showed | mm past a limit"
     print(f"| {heads} |\n{'|---' * 8}|")
     for name, runs in outcomes.items():
-        success, false_success, reasons, *lengths_mm, _ = zip(*runs, strict=True)
+        success, false_success, reasons, *lengths_mm, _, _ = zip(*runs, strict=True)
         counts = f"{len(runs)} | {sum(success)} | {sum(false_success)} | {sum(map(bool, reasons))}"
         print(f"| {name or 'none'} | {counts} | {' | '.join(f'{max(each):.0f}' for each in lengths_mm)} |")
+    print(f"healthy runs stopped with no jam: {sum(bool(run.reason) and not run.jammed for run in outcomes[None])}")
 
 
 if __name__ == "__main__":

@@ -19,6 +19,7 @@ from cathgym.scenarios import load_scenario
 from cathgym.testbed.config import read_config
 from cathgym.testbed.diagnostics import training_settings
 from cathgym.trackers import Tracker
+from cathgym.trackers.io.recording import recorded_hints
 from cathgym.trackers.io.sources import Source
 from cathgym.trackers.segmentation.manifest import SegmenterManifest
 from cathgym.trackers.segmentation.networks import build_network, load_network, save_network
@@ -49,6 +50,8 @@ OPENERS = {
     ),
     "noise-2.toml": (lambda p: load_noise(p)[1].weight, 0.25),
     "judge-1": (lambda p: load_judge(p).each("kind", [SimpleNamespace(features=Kind(2.0))])[0], 0.8935),
+    "calibration-2.toml": (lambda p: len(Calibration.of(p).picture), 335),
+    "recording-2": (lambda p: sum(frame.image.mean() for frame in Source(p)) + recorded_hints(p)["mm_per_px"], 20.4),
     "study-1": (lambda p: StudyManifest.read(p).episodes, 3),
 }
 
