@@ -133,8 +133,10 @@ def run(seed: int, name: str | None, folder: Path) -> Outcome:
             rig.sleep(0.7 * (name == "slow policy" and rig.started))
             observation, _, arrived, truncated, info = env.step(policy(observation, info))
             steps, done = steps + 1, arrived or truncated
-    rig.sleep(1)
-    truth, trail = rig.truth(), np.array(rig.trail)
+        rig.sleep(1)
+        truth, trail, reason = rig.truth(), np.array(rig.trail), info["stop_reason"]
+        if not name and not reason:  # a healthy run must also get home again
+            reason = env.reset(options={"home": True})[1]["stop_reason"]
     inserted = trail[:, 0]
     astray = np.abs((trail - trail[0])[:, 0] - (trail - trail[0])[:, 1])[:, counted].max(axis=1, initial=0)
     shown = int((astray > SHOWS_MM).argmax()) if "gains" in fault else 0
@@ -145,7 +147,7 @@ def run(seed: int, name: str | None, folder: Path) -> Outcome:
     return Outcome(
         info["is_success"] and truth["arrived"],
         info["is_success"] and truth["to_target_mm"] > ARRIVAL_MM,
-        info["stop_reason"],
+        reason,
         *(np.abs(trail[start:] - trail[start])[..., counted].max(initial=0) for start in (0, shown)),
         passed,
         np.abs(inserted[-1] - inserted[0] - trail[-1, 1] + trail[0, 1]).max() > JAMMED_MM,

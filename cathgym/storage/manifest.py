@@ -2,7 +2,7 @@
 
 import json
 from pathlib import Path
-from typing import Self
+from typing import ClassVar, Self
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
@@ -21,13 +21,14 @@ class Stored(BaseModel):
     """The manifest in a folder of weights."""
 
     model_config = ConfigDict(extra="forbid", frozen=True)
+    file_name: ClassVar[str] = MANIFEST
     format_version: int = 1
 
     @classmethod
     def read(cls, folder: Path) -> Self:
-        kind, path = cls.model_fields["kind"].default, folder / MANIFEST
+        kind, path = cls.model_fields["kind"].default, folder / cls.file_name
         if not path.is_file():
-            raise UserError(f"{folder} is not a {kind} folder: it has no {MANIFEST}")
+            raise UserError(f"{folder} is not a {kind} folder: it has no {cls.file_name}")
         try:
             fields = json.loads(path.read_bytes())
             version = fields["format_version"]
@@ -40,4 +41,4 @@ class Stored(BaseModel):
         raise UserError(f"{path} has format version {version}, from a newer CathTrack: upgrade to open it")
 
     def write(self, folder: Path) -> None:
-        write_whole(folder / MANIFEST, self.model_dump_json(indent=2) + "\n")
+        write_whole(folder / self.file_name, self.model_dump_json(indent=2) + "\n")

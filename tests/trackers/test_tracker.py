@@ -1,3 +1,4 @@
+import cv2
 import numpy as np
 import pytest
 from drawn import curve, line, scene
@@ -5,8 +6,10 @@ from real_frames import score
 
 from cathgym.trackers import Tracker
 from cathgym.trackers.io.overlay import draw_overlay
-from cathgym.trackers.segmentation.maps import segment_in_tiles
+from cathgym.trackers.segmentation.maps import segment_in_tiles, segment_region
+from cathgym.trackers.segmentation.preprocess import PreparedFrame
 from cathgym.trackers.segmentation.segmenters import load_segmenter
+from cathgym.trackers.temporal.buried import SeenShaft
 from cathgym.trackers.temporal.track import Track
 from cathgym.trackers.types import Detection
 
@@ -104,6 +107,25 @@ def test_a_false_first_lock_is_left_for_a_device_that_comes_into_view():
     for length in (0, 0, 0, *range(20, 130, 8)):
         result = tracker.update(line(scene(PATH[:length], seed=length), lead, 100, 1))
     assert errors(result, PATH[length - 1]) < 3
+
+
+def test_a_tip_that_contrast_buries_is_found_from_its_shaft_until_that_goes_too():
+    hook, tracker = curve((90, 0), 90, (130, 0), (70, -120)), Tracker("top", expect="catheter")
+    assert tracker.update(scene(hook, len(hook), widths=(1, 6))).found[1]
+    for beat in ((8, -6), (14, -12)):
+        artery = curve(hook[-10] + beat, -25, (140, 60))
+        frame = cv2.GaussianBlur(line(scene(hook + beat, len(hook), widths=(1, 6)), artery, 45, 24), (0, 0), 0.8)
+        result = tracker.update(frame)
+        assert result.found[1] and np.linalg.norm(result.points_px[1, 0] - hook[-1] - beat) < 24
+    assert not tracker.update(line(scene(hook[:0]), artery, 45, 24)).found.any()
+
+
+def test_a_remembered_shaft_is_fitted_turned_and_shifted():
+    hook, segmenter = curve((90, 0), 90, (130, 0), (70, -120)), load_segmenter("bundled")
+    moved = (hook - hook[-1]) @ cv2.getRotationMatrix2D((0, 0), 6, 1)[:, :2] + hook[-1] + (20, -14)
+    before, after = (PreparedFrame(scene(path, len(path), widths=(1, 6))) for path in (hook, moved))
+    place = SeenShaft(before, hook, 6, 1).find(segment_region(segmenter, after, None), hook[-1], 1)
+    assert np.linalg.norm(place.path_px[-1] - moved[-1]) < 5 and place.features.fit > 0.8
 
 
 def two_wires():

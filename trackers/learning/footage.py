@@ -33,7 +33,7 @@ STILL_VIEW = 0.6  # the most of the background's coarse detail that may change f
 MOVED_SPREADS, MOVED_SIGMA_PX = 4.5, 1.2
 SURE, STEADY_FRAMES, STEADY_STEP_PX, TRAVEL_PX = 0.85, 4, 35.0, 10.0
 CORRIDOR_PX, BEHIND_PX = 17, 80  # round a traced shaft and back from its start, a line may be the device
-USUAL_DOUBT = 0.3  # where the view moves, a device that was not tracked may lie anywhere
+MOVING_VIEW_DOUBT = 0.3  # where the view moves, a device that was not tracked may lie anywhere
 NO_TIPS = np.full((2, 2), np.nan)
 
 
@@ -110,7 +110,7 @@ def lessons_of(clip: Clip, segmenter: Segmenter) -> list[Lesson]:
             doubt = 255 * (corridor | _moved(sample.image, still_detail))
         else:
             near = [traced for at, traced in suspects.items() if abs(at - number) <= STEADY_FRAMES]
-            doubt = np.maximum(255 * _corridor(background.shape, near), round(255 * USUAL_DOUBT))
+            doubt = np.maximum(255 * _corridor(background.shape, near), round(255 * MOVING_VIEW_DOUBT))
         example = None
         if number in steady:
             example = sample_from_lines(sample.image, steady[number].lines)

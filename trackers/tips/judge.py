@@ -10,22 +10,19 @@ Every decision about a tip is one of these questions:
 - `buried`: does this fit of a catheter's shaft end at its tip, which cannot be seen?
 """
 
-import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, Literal, Protocol
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field
 
-from cathgym.errors import UserError
-from cathgym.storage.settings import read_text, validated
+from cathgym.storage.manifest import Stored
 from cathgym.trackers.segmentation.manifest import BUNDLED
 
 JUDGE = "judge.json"
-FORMAT_VERSION = 1
 RIGHT_WITHIN_PX = 7.0  # a tip is right if it lies within this of the true one, plus the device's width
 
 
@@ -62,11 +59,11 @@ class Weights(BaseModel):
     units: list[float] = []
 
 
-class JudgeFile(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True)
-    format_version: int = FORMAT_VERSION
+class JudgeFile(Stored):
+    file_name = JUDGE
+    kind: Literal["judge"] = "judge"
     questions: dict[str, Weights]
-    fitting: dict[str, str | int | float] = {}
+    fitting: dict[str, str | int | float] = Field(default_factory=dict)
 
 
 class Judge:
@@ -110,23 +107,12 @@ def best_of(probabilities: np.ndarray, options: Sequence[Option]) -> tuple[int, 
     return best, float(pooled[best])
 
 
-def _read(path: Path) -> Judge:
-    try:
-        fields = json.loads(read_text(path))
-        version = fields["format_version"]
-        newer = version > FORMAT_VERSION
-    except (json.JSONDecodeError, KeyError, TypeError) as error:
-        raise UserError(f"{path} is damaged: {error!r}") from None
-    if newer:
-        raise UserError(f"{path} has format version {version}, from a newer CathTrack: upgrade to open it")
-    return Judge(validated(JudgeFile, fields, path).questions)
-
-
 @cache
 def _bundled() -> Judge:
-    return _read(BUNDLED / JUDGE)
+    return Judge(JudgeFile.read(BUNDLED).questions)
 
 
 def load_judge(folder: Path) -> Judge:
     """The one fitted to the segmenter in `folder`, or else the bundled one."""
-    return _read(folder / JUDGE) if folder != BUNDLED and (folder / JUDGE).is_file() else _bundled()
+    has_its_own = folder != BUNDLED and (folder / JUDGE).is_file()
+    return Judge(JudgeFile.read(folder).questions) if has_its_own else _bundled()

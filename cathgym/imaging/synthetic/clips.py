@@ -21,7 +21,7 @@ EMPTY_SHARE, JUST_IN_VIEW_SHARE = 0.15, 0.14
 LATE_SHARE = 0.08  # of clips whose devices start out of view
 BROKEN_SHARE = 0.35  # the network loses stretches of real shafts far more often than of drawn ones
 DECOY_SHARE, TOLD_APART_AFTER = 0.15, 2
-FITTING_SHARE = 0.15  # of stills
+FITTING_SHARE = 0.3  # of stills
 INJECTION_FRAMES, GONE_SHARE = 7, 0.12
 EMPTY_SIDE_PX = 512
 HEARTBEAT_FRAMES, BREATH_FRAMES = (4, 9), (20, 40)
@@ -136,7 +136,7 @@ def _break_shaft(scene: DrawnScene) -> None:
 def _behind_fitting(sample: Sample, scene: DrawnScene) -> Sample:
     """A dark disc hides a long stretch of the shaft, but no tip."""
     sampler = scene.sampler
-    centre, radius = sampler.rng.choice(scene.shaft.points_px[:, :2]), sampler.log((20, 80))
+    centre, radius = sampler.rng.choice(scene.shaft.points_px[:, :2]), sampler.log((25, 110))
     if (np.linalg.norm(sample.tips_px - centre, axis=1) < radius + 30).any():
         return sample
     disc = cv2.circle(sampler.blank(), centre.astype(int).tolist(), round(radius), 1.0, -1)

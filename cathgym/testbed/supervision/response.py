@@ -87,9 +87,8 @@ class Response:
         elif abs(self._driven_mm - self._stood_through[-1]) >= TRAIL_STEP_MM:
             self._stood_through = [*self._stood_through[-TRAIL_POINTS:], self._driven_mm]
         self._hidden = False
-        self._note(
-            progress_mm, self._recent[-min(len(self._recent), 2)][1]
-        )  # a frame shows the drive as it was about a step ago
+        shown_mm = self._recent[-min(len(self._recent), 2)][1]  # a frame shows the drive as it was about a step ago
+        self._note(progress_mm, shown_mm)
 
     def reckon(self, at_most_mm: float) -> None:
         """There is a reason not to see the tip, as long as it lies no farther than this."""
@@ -168,6 +167,9 @@ class Response:
         stretch &= way * self._driven_mm - driven > LAG_MM
         return float((seen[stretch] - way * self.seen_mm).max(initial=0))
 
+    def wrong_way(self) -> str:
+        return f"the {self.name}'s tip moves the wrong way: check the sign of its entry in robot.scales"
+
     def _note(self, progress_mm: float, driven_mm: float) -> None:
         self.seen_mm, self.unseen_mm = progress_mm, 0.0
         if abs(driven_mm - self._trail[-1][0]) >= TRAIL_STEP_MM and self._bow_mm > -SWING_MM:
@@ -177,9 +179,6 @@ class Response:
         """From the last frame before that span."""
         times, driven = np.transpose(self._recent)
         return driven[max(np.searchsorted(times, times[-1] - span_s) - 1, 0) :]
-
-    def wrong_way(self) -> str:
-        return f"the {self.name}'s tip moves the wrong way: check the sign of its entry in robot.scales"
 
     def _too_far(self) -> str:
         return f"the {self.name}'s tip moves farther than it is told to: check its entry in robot.scales"
