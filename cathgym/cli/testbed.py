@@ -131,7 +131,7 @@ def check(
     with _reporting_stops(), ExitStack() as stack:
         tracking = c.env_settings(None, tracker=tracker, segmenter=segmenter)
         env = stack.enter_context(closing(make_testbed(config=_testbed(stack, config, virtual)[0], **tracking)))
-        findings = check_testbed(env, move)
+        findings = check_testbed(env, move, c.say)
     text = tomlkit.dumps(findings.model_dump(exclude_none=True))
     print(text, end="")
     for axis in findings.axes:

@@ -1,5 +1,6 @@
 """Measuring a testbed: its camera, its tracking and, if allowed to move, each axis."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,7 @@ AXES = ("guidewire advance", "guidewire rotation", "catheter advance", "catheter
 STROKE_MM, STEP_MM = 8.0, 1.0
 STROKE_RAD, STEP_RAD = 7.2, 0.3
 REST_STEPS = 4
+LEAST_GAIN, LEAST_SWING_MM = 0.1, 1.0  # that count as motion
 LEAD_SHARE = 0.9  # of the testbed's limit, which counts from where the tips are seen
 LEEWAY_MM = 12.0  # the supervisor's, so that a gain from -1 to 3 is measured and not stopped
 
@@ -50,7 +52,8 @@ def training_settings(path: Path) -> dict[str, Any]:
     if findings.axes:
         gains = [axis.gain for axis in findings.axes]
         ranges["gain"] = (0.85 * min(gains), 1.15 * max(gains))
-        for name, axes in (("backlash_mm", findings.axes[::2]), ("backlash_rad", findings.axes[1::2])):
+        for name, names in (("backlash_mm", AXES[::2]), ("backlash_rad", AXES[1::2])):
+            axes = [axis for axis in findings.axes if axis.name in names]
             ranges[name] = (
                 0.0,
                 1.5 * max((axis.backlash for axis in axes), default=0.0) + ranges[name][1] / 4,
@@ -114,13 +117,17 @@ class _Session:
         travel = tips @ way * np.sign(way @ outward)
         fits = [(np.polyfit(_through_backlash(commands, b), travel, 1, full=True), b) for b in np.arange(0, 4, 0.05)]
         (line, *_), backlash = min(fits, key=lambda fit: fit[0][1].sum())
+        if abs(line[0]) < LEAST_GAIN:
+            raise RobotStopped(f"the {AXES[axis]} did not move its tip: check the drive, and robot.axes")
         return Axis(name=AXES[axis], gain=round(line[0], 3), backlash=round(backlash, 2))
 
-    def rotation(self, axis: int) -> Axis:
-        """The wire's tip swings from side to side once a turn."""
+    def rotation(self, axis: int) -> Axis | None:
+        """The wire's tip swings from side to side once a turn, unless the device is straight."""
         commands, points = self.sweep(axis, STROKE_RAD, STEP_RAD)
         tips = points[:, 0, 0] - points[:, 0, 0].mean(axis=0)
         swing = tips @ np.linalg.svd(tips)[2][0]
+        if np.ptp(swing) < LEAST_SWING_MM:
+            return None
         fits = []
         for backlash in np.arange(0, 1, 0.02):
             for gain in np.arange(0.4, 2.5, 0.02):
@@ -128,9 +135,9 @@ class _Session:
                 basis = np.column_stack([np.ones_like(turned), np.cos(turned), np.sin(turned)])
                 fits.append((np.linalg.lstsq(basis, swing)[1].sum(), gain, backlash))
         _, gain, backlash = min(fits)
-        return Axis(name=AXES[axis], gain=round(gain, 3) * (np.ptp(swing) > 1), backlash=round(backlash, 2))
+        return Axis(name=AXES[axis], gain=round(gain, 3), backlash=round(backlash, 2))
 
-    def latency(self) -> float:
+    def latency(self) -> float | None:
         """How long after the middle of a steady move the tip is seen at its middle."""
         self.env.guard.forget()
         self.env.reset(seed=0)
@@ -145,11 +152,12 @@ class _Session:
                 tips.append(info["points_mm"][0, 0])
             travel = np.maximum.accumulate(np.linalg.norm(np.subtract(tips, tips[0]), axis=1))
             times, sizes = np.transpose(commands)
-            delays.append(np.interp(travel[-1] / 2, travel, moments) - np.average(times, weights=sizes))
-        return round(max(float(np.median(delays)), 0), 3)
+            if sizes.any():  # a limit may have held it back
+                delays.append(np.interp(travel[-1] / 2, travel, moments) - np.average(times, weights=sizes))
+        return round(max(float(np.median(delays)), 0), 3) if delays else None
 
 
-def check_testbed(env: Supervisor, move: bool) -> Findings:
+def check_testbed(env: Supervisor, move: bool, say: Callable[[str], None] = lambda message: None) -> Findings:
     session = _Session(env)
     rig = session.rig
     assert rig.camera is not None
@@ -163,7 +171,7 @@ def check_testbed(env: Supervisor, move: bool) -> Findings:
         seen.append(tracked.update(image := frame[0]))
     found = np.array([result.found for result in seen])
     tips = rig.calibration.to_mm(np.array([result.points_px[0, 0] for result in seen]))[found[:, 0]]
-    findings = {
+    findings: dict[str, Any] = {
         "size_px": rig.calibration.size_px,
         "fps": round(1 / rig.camera.period_s, 1),
         "devices": rig.devices,
@@ -173,8 +181,12 @@ def check_testbed(env: Supervisor, move: bool) -> Findings:
         "jitter_mm": round(float(tips.std(axis=0).mean()), 3) if len(tips) else 0.0,
     }
     if move:
-        findings["axes"] = [
-            (session.rotation if axis % 2 else session.advance)(axis) for axis in range(2 * rig.devices)
-        ]
+        findings["axes"] = axes = []
+        for index, name in enumerate(AXES[: 2 * rig.devices]):
+            say(f"moving the {name}")
+            if axis := (session.rotation if index % 2 else session.advance)(index):
+                axes.append(axis)
+            else:
+                say(f"note: the {name} was not measured: its tip is straight, or its drive does not turn it")
         findings["latency_s"] = session.latency()
     return Findings.model_validate(findings)

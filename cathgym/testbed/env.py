@@ -137,6 +137,8 @@ class CameraRobotEnv(gym.Env[np.ndarray, np.ndarray]):
                 applied = self.drives.move(applied if held else action * full, self.period_s) / full
             except OSError as error:
                 self.stop(f"robot fault: {error}")
+            if (taken_s := self.clock.monotonic() - now) > self.period_s + 2 * self.limits.silent_s:
+                self.stop(f"robot fault: it was silent for {taken_s:.1f} s, within one move")
         if not self.stop_reason:
             if applied.any():
                 self._commanded_at = min(self._commanded_at, now)

@@ -123,10 +123,10 @@ class Supervisor(gym.Wrapper, gym.utils.RecordConstructorArgs):
 
     def _step(self, action: np.ndarray) -> tuple[np.ndarray, dict[str, Any]]:
         rig, full = self._rig, FULL_MOVE[: 2 * self._rig.devices]
-        move, held = np.zeros(len(full)), "the episode has ended"
+        move, held = np.zeros(len(full)), "stopped" if rig.stop_reason else "the episode has ended"
         if action.shape != full.shape or not np.isfinite(action).all():
             rig.stop(f"the action is not {len(full)} finite numbers")
-        elif self._recorder:
+        elif self._recorder and not rig.stop_reason:
             move, held = self.guard.allowed(np.clip(action, -1, 1) * full)
         rig.permitted = True
         observation, _, _, _, info = self.env.step(move / full)

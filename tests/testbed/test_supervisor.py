@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from plain_rig import TARGET_MM, PlainRig
 
+from cathgym import UserError
 from cathgym.testbed.diagnostics import check_testbed
 from cathgym.trackers.io.recording import RecordingManifest, recorded_steps
 
@@ -118,10 +119,40 @@ def test_late_frames_stop_the_robot(make, late_s, action, healthy_steps):
     assert rig.monotonic() - began_s < 3.4 and (rig.robot.driven_mm - driven).max() <= 25
 
 
+@pytest.mark.parametrize("shift_px", [(20, 0), (0, 20)])
+def test_a_shift_of_a_blank_view_stops_the_robot(make, monkeypatch, shift_px):
+    rig = make()
+    rig.drive(np.multiply(BOTH, 0.3), 10)
+    still = rig.tracker.update
+    monkeypatch.setattr(rig.tracker, "update", lambda frame: still(frame) + shift_px)
+    assert "too blank" in rig.drive(np.multiply(BOTH, 0.3))["stop_reason"]
+
+
+def test_a_wire_that_is_taken_for_the_catheter_does_not_vouch_for_it(make, monkeypatch):
+    rig = make()
+    still = rig.tracker.update
+    monkeypatch.setattr(rig.tracker, "update", lambda frame: still(frame)[[0, 0]])
+    rig.env.guard.forget()
+    rig.reset()
+    assert not rig.drive(WIRE, 15)["stop_reason"] and rig.robot.driven_mm[0] > 30
+    for inserted_mm in (rig.robot.inserted_mm, np.array([34.0, 16])):
+        rig.robot.inserted_mm, rig.robot.gains[1], driven = inserted_mm, 0, rig.robot.driven_mm[1]
+        rig.after(rig.monotonic() + 0.5, np.inf)
+        rig.reset(clear_stop=True)
+        assert "Only one tip" in rig.drive(BOTH)["stop_reason"] and rig.robot.driven_mm[1] - driven <= 25
+
+
+def test_a_robot_that_blocks_is_stopped(make, monkeypatch):
+    rig = make()
+    monkeypatch.setattr(rig.robot, "move", lambda speeds, duration_s: rig.sleep(1.5) or speeds)
+    assert "silent for 1.5 s" in rig.drive(BOTH, 1)["stop_reason"]
+
+
 def test_a_tip_outside_the_vessels_stops_the_robot(make, monkeypatch):
     rig = make()
     still = rig.tracker.update
     monkeypatch.setattr(rig.tracker, "update", lambda frame: still(frame) + np.array([45, 0]))
+    rig.reset()
     assert "outside the vessels" in rig.drive(BOTH)["stop_reason"] and rig.robot.driven_mm.max() < 3
 
 
@@ -244,6 +275,13 @@ def test_check_measures_a_wrong_gain_under_supervision(make, tmp_path, gains):
     rig = make((60, 30))
     rig.robot.gains[:], rig.robot.play_mm = gains, 1.0
     findings = check_testbed(rig.env, move=True)
-    assert [axis.gain for axis in findings.axes[::2]] == pytest.approx(gains, abs=0.1) and "too blank" in findings.view
+    assert [axis.gain for axis in findings.axes] == pytest.approx(gains, abs=0.1) and "too blank" in findings.view
     steps = [json.loads(line) for path in tmp_path.glob("recordings/*/steps.jsonl") for line in path.open()]
     assert sum(abs(step["applied_action"][0]) for step in steps) * 35 / 7.5 == pytest.approx(48, abs=1)
+
+
+def test_check_says_when_an_axis_moves_nothing(make):
+    rig = make((60, 30))
+    rig.robot.gains[0] = 0
+    with pytest.raises(UserError, match="guidewire advance did not move"):
+        check_testbed(rig.env, move=True)

@@ -22,7 +22,7 @@ class Guard:
     def __init__(self, rig: CameraRobotEnv) -> None:
         self._rig, self._vessels = rig, VesselMap(rig.scenario)
         self._limits = MoveLimits(rig.limits, rig.scenario, rig.period_s)
-        self.leeway_mm = 0.0  # for a drive whose gain is being measured
+        self.leeway_mm = 0.0  # for a drive whose gain and latency are being measured
         self.watch: Watch | None = None
         self.view: ViewCheck | None = None
 
@@ -34,7 +34,7 @@ class Guard:
         """At a reset. The count goes on unless the devices were moved, or each reset would forgive a stall."""
         rig = self._rig
         self._began_s = rig.frame_arrived
-        self.pause, self._aiming = Pause(rig.limits, self._began_s), aiming
+        self.pause, self._aiming = Pause(rig.limits, self._began_s, not self.leeway_mm), aiming
         self._arriving = self.arrived = False
         self._entry_mm = rig.calibration.to_mm(info["entry_px"])
         self._visible_from_mm = self._vessels.locate(self._entry_mm).progress_mm
@@ -69,7 +69,7 @@ class Guard:
         if now_s - max(self._began_s, self.watch.seen_s if self.watch else 0) > rig.limits.lost_s:
             return rig.stop(self._misfit(frame) or f"lost track: no tip for {rig.limits.lost_s:g} s")
         if self.watch:
-            doubt = self._misfit(frame) or self.watch.doubt(self.leeway_mm)
+            doubt = self._misfit(frame) or self.watch.doubt(self.leeway_mm, self._view_is_checked)
             if reason := self.pause.review(self.watch, doubt, moved, now_s):
                 return rig.stop(reason)
             self._judge_arrival(self.watch, bool(result.found[GUIDEWIRE]) and self.watch.seen_s == now_s)
@@ -77,9 +77,13 @@ class Guard:
     def describe_view(self, frame: np.ndarray) -> str:
         if misfit := self._misfit(frame):
             return misfit
-        if not (self.view and self.view.has_marks):
+        if not self._view_is_checked:
             return "not checked: the view is too blank, so put marks on the phantom and calibrate again"
         return "fits the calibration" if self._rig.calibration.picture else "steady, but the calibration has no picture"
+
+    @property
+    def _view_is_checked(self) -> bool:
+        return self.view is not None and self.view.has_marks
 
     def _judge_arrival(self, watch: Watch, seen: bool) -> None:
         """A tip that has followed the commands comes near, and is still there once the frames have caught up."""

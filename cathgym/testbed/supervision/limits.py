@@ -31,8 +31,8 @@ class MoveLimits:
         for index, device in enumerate(devices):
             out, farther = MIN_INSERTION_MM - device.shallowest_mm, self._longest[index] - device.deepest_mm
             wanted = float(np.clip(advances[index], min(out, 0), max(farther, 0)))
-            if wanted < advances[index]:
-                limit = "at limits.insertion_mm"
+            if wanted != advances[index]:
+                limit = "at limits.insertion_mm" if wanted < advances[index] else "at the entry"
             way = 1 if wanted > 0 else -1
             room = device.room(way)
             advances[index] = way * min(abs(wanted), room)

@@ -22,8 +22,8 @@ LATE = "late frames: the tip still moves {:g} s after the robot has stopped. Is 
 class Pause:
     """Backlash, a bow, a stray detection and late frames look alike in motion. At rest they differ."""
 
-    def __init__(self, limits: Limits, time_s: float) -> None:
-        self._late_s = limits.late_s
+    def __init__(self, limits: Limits, time_s: float, looks_into_lags: bool) -> None:
+        self._late_s, self._looks_into_lags = limits.late_s, looks_into_lags
         self.doubt = ""
         self._doubted_s = self._moved_s = self._now_s = time_s
         self._rested_s = time_s - BETWEEN_S
@@ -67,7 +67,7 @@ class Pause:
             return LATE.format(self._late_s)
         if not self._settle_s:
             lag_s = max(device.lag_s() for device in watch.devices)
-            if moving and lag_s > self._late_s and time_s - self._rested_s > BETWEEN_S:
+            if self._looks_into_lags and moving and lag_s > self._late_s and time_s - self._rested_s > BETWEEN_S:
                 self._settle_s = lag_s  # by then late frames would have shown all that is left
         elif quiet_s > self._settle_s and self.at_rest:
             self._settle_s, self._rested_s = 0.0, time_s
@@ -86,7 +86,5 @@ class Pause:
         """The wait gives a buckled wire time to spring free, and late frames time to show."""
         if self._settle_s:
             self._waits = {device: (way, self._now_s) for device, (way, _) in self._waits.items()}
-        overdue = (
-            watch.devices[d].stall(way) for d, (way, since) in self._waits.items() if self._now_s - since > WAIT_S
-        )
+        overdue = (watch.stall(d, way) for d, (way, since) in self._waits.items() if self._now_s - since > WAIT_S)
         return next(overdue, "")

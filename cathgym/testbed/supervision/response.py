@@ -51,6 +51,12 @@ class Response:
         return self._answered_mm >= ANSWER_MM
 
     @property
+    def on_its_way_mm(self) -> float:
+        """The most motion that the next frame may show."""
+        steps = np.abs(np.diff(self._driven_within(self._limits.late_s)))
+        return max(abs(self.unseen_mm), float(steps.max(initial=0)))
+
+    @property
     def deepest_mm(self) -> float:
         return max(self.counted_mm, self.expected_mm)
 
@@ -116,10 +122,14 @@ class Response:
 
     def room(self, way: int) -> float:
         """How much farther it may be driven in (1) or out (-1) before the tip has to follow."""
+        limit = self._limits.stall_mm if self.proven else min(self._limits.stall_mm, UNPROVEN_MM)
+        return max(limit - self.unanswered_mm(way), 0)
+
+    def unanswered_mm(self, way: int) -> float:
+        """By how much the tip has lately failed to follow the drive in (1) or out (-1)."""
         driven, seen = np.transpose(self._trail)
         unanswered = way * (self._driven_mm - driven) - np.maximum(way * (self.seen_mm - seen), 0) / LEAST_GAIN
-        limit = self._limits.stall_mm if self.proven else min(self._limits.stall_mm, UNPROVEN_MM)
-        return max(limit - max(float(unanswered.max()), 0), 0)
+        return max(float(unanswered.max()), 0)
 
     def lag_s(self) -> float:
         """How long ago the drive had the tip where it is seen, or 0 if it never did. Backlash or a bow looks alike."""

@@ -16,6 +16,10 @@ LEVEL_MM = 3.0  # tips this near cannot be told apart
 MERGED_MM = 8.0  # a catheter's tip may go unseen this near the wire's
 MARGIN_MM = 12.0  # and this near the edge of the view
 OUTSIDE_MM = 5.0  # beyond the walls, by an error of calibration or a wall that gives
+JOLT_MM = 5.0
+ONE_TIP = (
+    ". Only one tip has been seen: push the wire out, and check in the overlay that it is not taken for the catheter"
+)
 AGAINST_MM = 2.5  # of motion the wrong way that is borne at a limit
 
 
@@ -50,6 +54,9 @@ class Watch:
         if not found[GUIDEWIRE]:  # it is taken to reach the catheter's tip, which is the deepest that it can be
             self.devices[GUIDEWIRE].spare_mm = max(places[GUIDEWIRE].progress_mm - MIN_INSERTION_MM, 0)
         self._first_lead_mm = self._lead_mm()
+        self._uncounted_lead_mm = self._lead_mm() - self._counted_lead_mm()  # when both tips were last seen
+        self._first_catheter_mm = self.devices[-1].counted_mm
+        self._jolted_from_mm: np.ndarray | None = None
 
     def carries_on(self, tips_mm: np.ndarray, within_mm: float) -> bool:
         """Whether a later episode's first tips are where this one left them."""
@@ -75,9 +82,14 @@ class Watch:
             return
         if moved_mm > LEAP_MM + max(abs(device.unseen_mm) for device in self.devices):
             self.devices[GUIDEWIRE].leap()
+        before = self.foremost_mm
         self.foremost_mm, self.moved_mm, self.seen_s = tip, moved_mm, time_s
         place = self._vessels.locate(tip, max(device.expected_mm for device in self.devices))
         self._outside_mm = place.outside_mm
+        if self._jolted_from_mm is None:
+            self._jolted_from_mm = before if self._is_jolt(moved_mm, place.progress_mm) else None
+        elif math.dist(tip, self._jolted_from_mm) < moved_mm:  # it is back, so it was a stray detection
+            self._jolted_from_mm = None
         if len(self.devices) == 1:
             self.devices[GUIDEWIRE].see(place.progress_mm)
         elif found.all():
@@ -85,8 +97,10 @@ class Watch:
         else:
             self._see_one(place.progress_mm, sheathed=bool(found[CATHETER]))
 
-    def doubt(self, leeway_mm: float) -> str:
+    def doubt(self, leeway_mm: float, view_is_checked: bool) -> str:
         """What the frames show that should not be, if anything."""
+        if self._jolted_from_mm is not None and not view_is_checked:
+            return "the tip leapt, and the view is too blank to tell whether the camera moved: put marks in it"
         if self._outside_mm > OUTSIDE_MM:
             return (
                 f"the tip is seen {self._outside_mm:.0f} mm outside the vessels: "
@@ -94,11 +108,31 @@ class Watch:
             )
         if fault := next(filter(None, (device.fault(leeway_mm) for device in self.devices)), ""):
             return fault
+        if self._lone and self.devices[-1].counted_mm - self._first_catheter_mm > self._limits.stall_mm:
+            return f"lost track: the catheter is driven, and may not be what is tracked{ONE_TIP}"
         if self._lead_mm() > max(self._limits.lead_mm, self._first_lead_mm) + leeway_mm:
             for device, way in zip(self.devices, (-1, 1), strict=False):
                 if device.went_against(way) > AGAINST_MM:
                     return device.wrong_way()
         return ""
+
+    def stall(self, device: int, way: int) -> str:
+        return self.devices[device].stall(way) + ONE_TIP * self._lone
+
+    @property
+    def _lone(self) -> bool:
+        """Whether two devices have only ever shown one tip."""
+        return len(self.devices) == 2 and not self._placed
+
+    def _is_jolt(self, moved_mm: float, progress_mm: float) -> bool:
+        """Whether the foremost tip's step went aside or back, as when the whole image shifts. A bow springs forward."""
+        leader = max(self.devices, key=lambda device: device.expected_mm)
+        driven_mm = max(device.on_its_way_mm for device in self.devices)
+        forward_mm = min(max(progress_mm - leader.seen_mm, 0), leader.unanswered_mm(1))
+        return math.sqrt(max(moved_mm**2 - (forward_mm + driven_mm) ** 2, 0)) > JOLT_MM
+
+    def _counted_lead_mm(self) -> float:
+        return self.devices[GUIDEWIRE].counted_mm - self.devices[-1].counted_mm
 
     def _lead_mm(self) -> float:
         return self.devices[GUIDEWIRE].seen_mm - self.devices[-1].seen_mm
@@ -114,12 +148,13 @@ class Watch:
             self._first_lead_mm = max(self._first_lead_mm, place.progress_mm - behind.progress_mm)
         wire.see(place.progress_mm)
         catheter.see(behind.progress_mm)
+        self._uncounted_lead_mm = wire.expected_mm - catheter.expected_mm - self._counted_lead_mm()
 
     def _see_one(self, progress_mm: float, sheathed: bool) -> None:
         wire, catheter = self.devices
         if sheathed:  # pushing counts only with a proven catheter, or a still line would be pushed at without end
             wire.lies_back(max((wire.expected_mm if catheter.proven else wire.seen_mm) - progress_mm, 0))
-        lead_mm = wire.expected_mm - catheter.expected_mm
+        lead_mm = self._counted_lead_mm() + self._uncounted_lead_mm
         if lead_mm < (LEVEL_MM if sheathed else -LEVEL_MM):
             catheter.see(progress_mm)
             wire.reckon(progress_mm)
