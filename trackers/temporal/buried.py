@@ -20,7 +20,7 @@ TURNS = np.exp(1j * np.radians([-12, -6, 0, 6, 12]))
 FLANK_WIDTHS = 1.1  # from the middle to where the background is read
 LEAST_SHADOW, LEAST_IN_VIEW = 0.02, 0.6
 DISTINCT_PX = 12  # from the best fit, where its rivals begin
-ROUND_TIP_PX = 15
+ROUND_TIP_PX, MOST_DARKENING = 15, 0.3
 
 
 class BuriedFeatures(NamedTuple):
@@ -57,8 +57,11 @@ def _shadows(log: np.ndarray, points: np.ndarray, flanks: np.ndarray) -> np.ndar
     return np.minimum(_read(log, points + flanks), _read(log, points - flanks)) - _read(log, points)
 
 
-def _level(log: np.ndarray, tip: complex) -> float:
-    return float(cv2.getRectSubPix(log, (2 * ROUND_TIP_PX,) * 2, (float(tip.real), float(tip.imag))).mean())
+def _level(prepared: PreparedFrame, tip_px: np.ndarray) -> float:
+    """The log brightness round a tip."""
+    x, y = np.clip(prepared.from_frame(tip_px), 0, np.subtract(prepared.grey.shape[::-1], 1)).astype(int).tolist()
+    patch = prepared.grey[max(y - ROUND_TIP_PX, 0) : y + ROUND_TIP_PX, max(x - ROUND_TIP_PX, 0) : x + ROUND_TIP_PX]
+    return math.log(float(patch.mean()) / prepared.white + BLACK_LEVEL)
 
 
 class SeenShaft:
@@ -66,6 +69,11 @@ class SeenShaft:
 
     def __init__(self, prepared: PreparedFrame, path_px: np.ndarray, width_px: float, trust: float) -> None:
         self._prepared, self._path_px, self._width_px, self.trust = prepared, path_px, width_px, trust
+        self._level = _level(prepared, path_px[-1])
+
+    def darkening(self, prepared: PreparedFrame, tip_px: np.ndarray) -> float:
+        """Of the tip's surroundings since then, in log brightness."""
+        return min(max(self._level - _level(prepared, tip_px), -MOST_DARKENING), MOST_DARKENING)
 
     def find(self, segmented: Segmented, last_tip_px: np.ndarray, frames: int) -> Place | None:
         """Its best fit to a later frame, turned and shifted. The tip itself has not been seen for so many `frames`."""
@@ -98,6 +106,7 @@ class SeenShaft:
         scores = fits - DRIFT_COST * np.abs(shifts / REACH_PX) ** 2
         turned, best = np.unravel_index(scores.argmax(), scores.shape)
         shadow, seen, ahead = (np.nan_to_num(each[0]) for each in evidence(tips[[best]], TURNS[turned]))
+        fitted_px = prepared.to_frame(_as_rows(tips[best] + TURNS[turned] * (path - path[-1])).astype(float))
         features = BuriedFeatures(
             fit=fits[turned, best],
             over_rival=scores.max() - scores[:, np.abs(tips - tips[best]) > DISTINCT_PX].max(),
@@ -106,11 +115,10 @@ class SeenShaft:
             shaft=seen.mean(),
             end=seen[end].mean(),
             ahead=float(ahead),
-            darker=min(max(_level(before, path[-1]) - _level(now, tips[best]), -0.3), 0.3),
+            darker=self.darkening(prepared, fitted_px[-1]),
             log_length=log_length(len(path)),
             log_shift=log_length(abs(shifts[best])),
             log_frames=math.log(frames),
             trust=self.trust,
         )
-        fitted = _as_rows(tips[best] + TURNS[turned] * (path - path[-1])).astype(float)
-        return Place(features, prepared.to_frame(fitted), self._width_px)
+        return Place(features, fitted_px, self._width_px)

@@ -13,7 +13,7 @@ from cathgym.trackers.temporal.buried import SeenShaft
 from cathgym.trackers.temporal.search import Search, least_confidence
 from cathgym.trackers.temporal.track import SURE, Track, region_round
 from cathgym.trackers.temporal.windows import Windows
-from cathgym.trackers.tips.judge import Judge
+from cathgym.trackers.tips.judge import Judge, Place
 from cathgym.trackers.tips.ridges import nearest_on, three_points
 from cathgym.trackers.types import CATHETER, GUIDEWIRE, Detection, TrackResult
 
@@ -23,8 +23,16 @@ STILL_SURE = 0.7  # a reading this sure that carries on a track needs none eithe
 RETRY_EVERY = 15  # frames between thorough searches while nothing is found
 FRESHLY_LOST = 8  # for so many frames after a loss, every search is thorough
 DOUBTFUL_EVERY = 4  # frames between whole looks for a track that is in doubt
+DYED = 0.03  # of log brightness, by which contrast darkens a tip's surroundings
+BEYOND_PX = 6  # of fitted shaft past a seen tip, from which the fit is preferred
 INFERRED = 0.8  # the most confidence in a tip that is known only from its shaft
 INTRODUCER_PX = 16  # from the shaft's start: where a catheter's tip would first show
+
+
+def _goes_on_from(place: Place, tip_px: np.ndarray) -> bool:
+    """Whether a fitted shaft runs through that tip, and on into contrast."""
+    at, gap = nearest_on(place.path_px, *tip_px)
+    return gap <= place.width_px and at < len(place.path_px) - BEYOND_PX and place.features.darker > DYED
 
 
 class Follower:
@@ -50,7 +58,12 @@ class Follower:
     def infer(self, prepared: PreparedFrame, hints: Hints) -> Detection | Segmented:
         track = self._track
         whole = self._whole_look_is_due(prepared)
-        if track.is_live and not whole and (followed := self._follow(prepared, hints)):
+        if (
+            track.is_live
+            and not whole
+            and not self._in_contrast(prepared, track.prior().foremost)
+            and (followed := self._follow(prepared, hints))
+        ):
             return followed
         if not whole and self._lost < DOUBTFUL_EVERY and (region := track.region(prepared)):
             segmented = segment_region(self._segmenter, prepared, region)
@@ -63,11 +76,16 @@ class Follower:
         if isinstance(detection, Segmented):
             detection, preparation = self._search(detection, replace(hints, tip=self._first_tip))
             self.path_px = detection.path
-        self._unseen = 0 if detection.confidence.max() >= self._min_confidence else self._unseen + 1
-        if not self._unseen:
+        seen = detection.confidence.max() >= self._min_confidence
+        lone = detection.confidence[GUIDEWIRE] < self._min_confidence
+        in_contrast = seen and lone and self._in_contrast(prepared, detection.points[CATHETER, 0])
+        self._unseen = 0 if seen else self._unseen + 1
+        buried = None
+        if isinstance(evidence, Segmented) and (in_contrast or not seen):
+            buried = self._unbury(evidence, detection if seen else None, hints)
+        if seen and not buried and (not in_contrast or detection.confidence.max() >= BEYOND_DOUBT):
             self._remember(prepared, detection)
-        elif isinstance(evidence, Segmented):
-            detection = self._unbury(evidence, hints) or detection
+        detection = buried or detection
         found = self._track.admit(detection, self._min_confidence, prepared.preparation.zoom)
         if found.any() and (not self._locked or self._lost >= RETRY_EVERY):  # one odd frame must not change the zoom
             self._locked = preparation
@@ -87,12 +105,18 @@ class Follower:
             at = nearest_on(detection.path, *detection.points[CATHETER, 0])[0]
             self._shaft = SeenShaft(prepared, detection.path[: at + 1], detection.width_px, confidence)
 
-    def _unbury(self, segmented: Segmented, hints: Hints) -> Detection | None:
+    def _in_contrast(self, prepared: PreparedFrame, tip_px: np.ndarray) -> bool:
+        return bool(self._shaft and np.isfinite(tip_px[0]) and self._shaft.darkening(prepared, tip_px) > DYED)
+
+    def _unbury(self, segmented: Segmented, seen: Detection | None, hints: Hints) -> Detection | None:
+        """It replaces a tip that was `seen` only if that is merely where the shaft enters the contrast."""
         last_tip = self._track.prior().foremost
         if not self._shaft or self._lost >= FRESHLY_LOST or np.isnan(last_tip[0]) or not self._judge.knows("buried"):
             return None
-        place = self._shaft.find(segmented, last_tip, self._unseen)
+        place = self._shaft.find(segmented, last_tip, max(self._unseen, 1))
         if not place or (probability := self._judge.each("buried", [place])[0]) < self._min_confidence:
+            return None
+        if seen and not _goes_on_from(place, seen.points[CATHETER, 0]):
             return None
         detection = Detection()
         detection.points[CATHETER] = three_points(place.path_px[::-1].copy(), hints.spacing_px(1))
