@@ -1,6 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
-EXTRAS := dicom,segformer,cluster,contrib,vtp
+EXTRAS := dicom,segformer,cluster,contrib,vtp,anatomy
 PIP := $(BIN)/pip install --quiet --constraint constraints.txt
 
 .PHONY: install demo test lint wheel lowest bench

@@ -11,7 +11,7 @@ from cathgym.errors import UserError
 from cathgym.scenarios.anatomies.arch import aortic_arch
 from cathgym.scenarios.anatomies.phantom import flat_phantom
 from cathgym.scenarios.devices import DEFAULT_CATHETER, DEFAULT_GUIDEWIRE, Device
-from cathgym.scenarios.scenario import Scenario, Target, View
+from cathgym.scenarios.scenario import Scenario, SourceFrame, Target, View
 from cathgym.scenarios.tree import Branch, VesselTree
 from cathgym.storage.settings import Settings, read_settings
 
@@ -33,6 +33,7 @@ class _Document(Settings):
     view: View = View()
     guidewire: Device = DEFAULT_GUIDEWIRE
     catheter: Device = DEFAULT_CATHETER
+    source: SourceFrame | None = None
     targets: list[Target]
     branches: list[_BranchTable] = Field(min_length=1)
 
@@ -48,7 +49,7 @@ def load_scenario(source: str | Path) -> Scenario:
     try:
         tree = VesselTree([Branch(b.name, np.array(b.rows_mm), b.parent) for b in document.branches])
         settings = {key: getattr(document, key) for key in ("guidewire", "catheter", "view", "friction", "max_steps")}
-        return Scenario(document.name, tree, tuple(document.targets), **settings)
+        return Scenario(document.name, tree, tuple(document.targets), source=document.source, **settings)
     except UserError as error:
         raise UserError(f"{path}: {error}") from None
 
@@ -60,6 +61,7 @@ def scenario_toml(scenario: Scenario) -> str:
         "friction": scenario.friction,
         "max_steps": scenario.max_steps,
         **{key: getattr(scenario, key).model_dump(exclude_none=True) for key in ("view", "guidewire", "catheter")},
+        **({"source": scenario.source.model_dump()} if scenario.source else {}),
         "targets": [target.model_dump() for target in scenario.targets],
     }
     parts = [tomlkit.dumps(settings)]

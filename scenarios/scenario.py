@@ -13,6 +13,7 @@ from cathgym.scenarios.tree import VesselTree
 from cathgym.storage.settings import Settings
 
 ALIKE_MM = 4.0  # between centrelines, as when one is imported from a picture of the other
+Vector = tuple[float, float, float]
 
 
 class Target(Settings):
@@ -36,6 +37,13 @@ class View(Settings):
         return _rotation(self.primary_deg, self.secondary_deg)
 
 
+class SourceFrame(Settings):
+    """Where an imported scenario lies in the file that it came from. Only an export reads it."""
+
+    origin_mm: Vector
+    axes: tuple[Vector, Vector, Vector]  # the scenario's x, y and z
+
+
 @lru_cache(maxsize=256)  # by the angles, since a value kept on the view would outlive `model_copy`
 def _rotation(primary_deg: float, secondary_deg: float) -> np.ndarray:
     a, b = np.radians([primary_deg, secondary_deg])
@@ -53,6 +61,7 @@ class Scenario:
     view: View = field(default_factory=View)
     friction: float = 0.1
     max_steps: int = 200
+    source: SourceFrame | None = None
 
     def __post_init__(self) -> None:
         if not self.targets:

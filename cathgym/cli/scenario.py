@@ -14,28 +14,42 @@ app = c.group("Bring in your own anatomy, and look at scenarios.")
 @app.command("import")
 def import_(
     source: Annotated[
-        Path, Argument(metavar="INPUT", help="A folder of .mrk.json, or a .mrk.json, .vtp, .swc or image.")
+        Path,
+        Argument(
+            metavar="INPUT",
+            help="Centrelines (.mrk.json or a folder of them, .vtp, .vtk, .swc), a surface (.stl, .obj, .ply, .vtp), "
+            "a label volume (.nii, .nii.gz, .nrrd, .mha), or an image of a flat phantom.",
+        ),
     ],
     out: Annotated[Path, Option(help="The TOML file to write.")],
     mm_per_px: c.MmPerPx = None,
-    scale: Annotated[float, Option(min=1e-9, max=1e9, help="Millimetres in one unit of the file.")] = 1.0,
-    entry: Annotated[str | None, Option(help="X,Y,Z in mm: the devices enter at the vessel end nearest it.")] = None,
+    scale: Annotated[
+        float | None, Option(min=1e-9, max=1e9, help="Millimetres in one unit of the file.", show_default="1")
+    ] = None,
+    entry: Annotated[
+        str | None,
+        Option(help="X,Y,Z in mm, in the file's frame (LPS for 3D Slicer and volumes): the vessel end to enter at."),
+    ] = None,
+    target: Annotated[list[str] | None, Option(help="A branch to put a target in. Repeat it for more.")] = None,
+    label: Annotated[
+        list[int] | None, Option(help="A label of the volume that is vessel. Repeat it for more.", show_default="all")
+    ] = None,
 ) -> None:
-    """Join centrelines into a scenario, with a proposed entry, targets, view and devices."""
+    """Turn your anatomy into a scenario, with a proposed entry, targets, view and devices."""
     import numpy as np
 
     from cathgym.scenarios.files import scenario_toml
-    from cathgym.scenarios.importers.centrelines import read_curves
     from cathgym.scenarios.importers.proposal import propose_scenario
+    from cathgym.scenarios.importers.sources import read_anatomy
     from cathgym.storage.claims import check_output
     from cathgym.storage.output import write_whole
 
     check_output(out, inputs=[source])
     try:
-        near = None if entry is None else np.array([*entry.split(","), 0][:3], float).reshape(3)
+        near = None if entry is None else np.asarray_chkfinite([*entry.split(","), 0][:3], float).reshape(3)
     except ValueError:
         raise UserError(f"--entry {entry!r} is not X,Y,Z") from None
-    scenario, notes = propose_scenario(out.stem, read_curves(source, scale, mm_per_px), near)
+    scenario, notes = propose_scenario(out.stem, read_anatomy(source, scale, mm_per_px, label or ()), near, target or ())
     write_whole(out, scenario_toml(scenario))
     print("\n".join([*notes, f"wrote {out}"]))
 

@@ -1,88 +1,144 @@
-"""Readers of other programs' centrelines. Each gives loose curves, as branches with no parent."""
+"""Readers of other programs' centrelines: 3D Slicer, VMTK, SimVascular, SWC and stEVE."""
 
 import io
 import json
 import re
+from collections import defaultdict
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from natsort import natsorted
 
 from cathgym.errors import UserError
+from cathgym.scenarios.importers.anatomy import Anatomy, counted, is_unnamed
+from cathgym.scenarios.importers.polydata import PolyData
 from cathgym.scenarios.tree import Branch
 from cathgym.storage.settings import read_text
 
-IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp")
 RADIUS_ARRAYS = ("maximuminscribedsphereradius", "radius")
+SLICER_FRAME = "LPS, as 3D Slicer saves it (it shows RAS)"
+SLICER_UNITS_MM = {"mm": 1.0, "um": 0.001}
+MALFORMED = (ValueError, KeyError, TypeError, AttributeError, IndexError)
+Curves = list[tuple[str, np.ndarray]]  # names, and rows of x, y, z and radius
 
 
-def read_curves(path: Path, scale: float = 1.0, mm_per_px: float | None = None) -> list[Branch]:
-    """A file, or a folder of 3D Slicer curves. `scale` turns the file's unit into mm."""
-    if not path.exists():
-        raise UserError(f"{path} does not exist")
-    suffix = path.suffix.lower()
+def read_curves(path: Path, scale: float = 1.0) -> Anatomy:
+    """An SWC or JSON file, or a folder of 3D Slicer curves. `scale` turns the file's unit into mm."""
+    if path.suffix.lower() == ".swc" and not path.is_dir():
+        return _read_swc(path, scale)
+    files = [path]
     if path.is_dir():
         files = natsorted(p for p in path.iterdir() if p.name.lower().endswith(".mrk.json") and p.name[0] != ".")
-        curves = [curve for file in files for curve in _read_slicer(file)]
-    elif suffix in IMAGE_SUFFIXES:
-        from cathgym.scenarios.importers.silhouette import read_silhouette
+    curves = []
+    for file in files:
+        text = read_text(file)
+        try:
+            document = json.loads(text)
+            if file == path and "branches" in document:
+                return _steve_anatomy(path, document, scale)
+            curves += _slicer_curves(file, document)
+        except UserError:
+            raise
+        except MALFORMED as error:
+            raise UserError(f"{file} is not a 3D Slicer markups file or a stEVE vessel tree: {error!r}") from None
+    return anatomy_of(path, curves, scale, frame=SLICER_FRAME, is_traced=True)
 
-        curves = read_silhouette(path, mm_per_px)
-    elif reader := {".json": _read_slicer, ".vtp": _read_vtp, ".swc": _read_swc}.get(suffix):
-        curves = reader(path)
-    else:
-        raise UserError(f"{path} is not a .mrk.json, .vtp or .swc file, an image, or a folder of .mrk.json files")
+
+def polydata_curves(path: Path, data: PolyData, scale: float) -> Anatomy:
+    """VMTK writes a line for each outlet, and SimVascular a cell for each step. Both become chains between forks."""
+    radii = next((data.arrays[name] for name in RADIUS_ARRAYS if name in data.arrays), None)
+    if radii is None or radii.ndim != 1:
+        raise UserError(f"{path} has no radii: it needs a point array named MaximumInscribedSphereRadius or Radius")
+    rows = np.column_stack([data.points, radii])
+    inflow_mm = rows[0, :3] * scale if "centerlineid" in data.arrays else None  # SimVascular starts at its inlet
+    edges = data.edges
+    if len(np.unique(edges)) == edges.size:  # each step has its own copies of its points
+        _, first, same = np.unique(data.points, axis=0, return_index=True, return_inverse=True)
+        edges = first[same.ravel()][edges]
+    return anatomy_of(path, [("", rows[chain]) for chain in _chains(edges)], scale, inflow_mm=inflow_mm, is_traced=True)
+
+
+def anatomy_of(path: Path, curves: Curves, scale: float, **stated: Any) -> Anatomy:
+    """Leaves out curves of no length, and fills in the radii that a tracing program left at zero."""
     curves = [(name, rows) for name, rows in curves if len(rows) > 1 and np.ptp(rows[:, :3], axis=0).any()]
     if not curves:
         raise UserError(f"{path} holds no centreline curves")
-    return [Branch(name, rows * scale) for name, rows in curves]
+    branches, filled, bare = [], 0, 0
+    for name, rows in curves:
+        if not np.isfinite(rows[:, :3]).all():
+            raise UserError(f"{path} holds a point that is not a finite number")
+        known = np.flatnonzero((rows[:, 3] > 0) & np.isfinite(rows[:, 3]))
+        if len(known):
+            radii = np.interp(np.arange(len(rows)), known, rows[known, 3])
+            branches.append(Branch(name, np.column_stack([rows[:, :3], radii]) * scale))
+            filled += len(rows) - len(known)
+        else:
+            bare += 1
+    if not branches:
+        raise UserError(f"{path} has no radius above zero")
+    notes = [f"Guessed: the radius at {counted(filled, 'point')} that had none, from those beside."] * bool(filled)
+    notes += [f"Cut: {counted(bare, 'curve')} with no radius above zero."] * bool(bare)
+    return Anatomy(branches, notes=notes, **stated)
 
 
-def _read_slicer(path: Path) -> list[tuple[str, np.ndarray]]:
-    curves, text = [], read_text(path)
-    # "Centerline curve - LCCA" was named by its author; "Centerline curve (2)" was not.
-    name = re.sub(r"(?i)^centerline curve[ _-]*", "", re.sub(r"(?i)(\.mrk)?\.json$", "", path.name))
-    name = re.sub(r"^\(?(\d*)\)?$", r"curve \1", name).strip()
-    try:
-        for markup in json.loads(text)["markups"]:
-            if markup.get("type", "Curve") != "Curve":
-                continue
-            points = np.array([point["position"] for point in markup["controlPoints"]], float).reshape(-1, 3)
-            if markup.get("coordinateSystem") == "RAS":
-                points *= (-1, -1, 1)
-            measured = {m["name"].lower(): m.get("controlPointValues", []) for m in markup.get("measurements", [])}
-            curves.append((name, points, np.array(measured.get("radius", []), float).ravel()))
-    except (ValueError, KeyError, TypeError, AttributeError) as error:
-        raise UserError(f"{path} is not a 3D Slicer markups file: {error!r}") from None
-    if any(len(points) != len(radii) for _, points, radii in curves):
-        raise UserError(f"{path} has no radii: export its curve with a measurement named Radius")
-    return [(name, np.column_stack([points, radii])) for name, points, radii in curves]
+def _chains(edges: np.ndarray) -> list[list[int]]:
+    """Steps between points, joined into runs from one end or fork to the next."""
+    neighbours: dict[int, set[int]] = defaultdict(set)
+    for a, b in edges[edges[:, 0] != edges[:, 1]].tolist():
+        neighbours[a].add(b)
+        neighbours[b].add(a)
+    stops = {point for point, others in neighbours.items() if len(others) != 2}
+    chains = []
+    for start in [*sorted(stops), *sorted(neighbours)]:  # what the stops leave over is rings
+        while neighbours[start]:
+            chain = [start]
+            while len(chain) == 1 or (chain[-1] not in stops and neighbours[chain[-1]]):
+                onward = min(neighbours[chain[-1]])
+                neighbours[chain[-1]].remove(onward)
+                neighbours[onward].remove(chain[-1])
+                chain.append(onward)
+            chains.append(chain)
+    return chains
 
 
-def _read_vtp(path: Path) -> list[tuple[str, np.ndarray]]:
-    try:
-        from vtkmodules.util.numpy_support import vtk_to_numpy
-        from vtkmodules.vtkCommonCore import vtkObject
-        from vtkmodules.vtkIOXML import vtkXMLPolyDataReader
-    except ImportError:
-        raise UserError("reading .vtp needs an extra: run pip install '.[vtp]' in the clone") from None
-    vtkObject.GlobalWarningDisplayOff()
-    reader = vtkXMLPolyDataReader()
-    reader.SetFileName(str(path))
-    reader.Update()
-    lines, arrays = reader.GetOutput().GetLines(), reader.GetOutput().GetPointData()
-    if not lines.GetNumberOfCells():
-        return []
-    named = {arrays.GetArrayName(i).lower(): arrays.GetArray(i) for i in range(arrays.GetNumberOfArrays())}
-    radii = next((named[name] for name in RADIUS_ARRAYS if name in named), None)
-    if radii is None:
-        raise UserError(f"{path} has no radii: it needs a point array named MaximumInscribedSphereRadius or Radius")
-    rows = np.column_stack([vtk_to_numpy(reader.GetOutput().GetPoints().GetData()), vtk_to_numpy(radii)]).astype(float)
-    cells = np.split(vtk_to_numpy(lines.GetConnectivityArray()), vtk_to_numpy(lines.GetOffsetsArray())[1:-1])
-    return [(f"curve {i}", rows[cell]) for i, cell in enumerate(cells)]
+def _curve_name(label: str) -> str:
+    """`Centerline curve - LCCA` was named by its author; `Centerline curve (2)` was not."""
+    label = re.sub(r"(?i)(\.mrk)?(\.json)?$", "", label)
+    name = re.sub(r"(?i)^centerline curve[ _-]*", "", label)
+    return re.sub(r"^\(?(\d*)\)?$", r"curve \1", name).strip()
 
 
-def _read_swc(path: Path) -> list[tuple[str, np.ndarray]]:
+def _slicer_curves(path: Path, document: Any) -> Curves:
+    markups = [markup for markup in document["markups"] if markup.get("type", "Curve") == "Curve"]
+    curves = []
+    for number, markup in enumerate(markups):
+        name = _curve_name(path.name)
+        if len(markups) > 1:
+            name = _curve_name(markup["name"]) if markup.get("name") else f"{name} ({number})"
+        points = markup.get("controlPoints", [])
+        measured = {m["name"].lower(): m.get("controlPointValues", []) for m in markup.get("measurements", [])}
+        radii = np.array(next((measured[key] for key in RADIUS_ARRAYS if key in measured), []), float).ravel()
+        if len(points) != len(radii):
+            raise UserError(f"{path} has no radii: export its curve with a measurement named Radius")
+        placed = [i for i, point in enumerate(points) if point.get("positionStatus", "defined") == "defined"]
+        rows = np.array([[*points[i]["position"], radii[i]] for i in placed], float).reshape(len(placed), 4)
+        if markup.get("coordinateSystem") == "RAS":
+            rows *= (-1, -1, 1, 1)
+        unit = markup.get("coordinateUnits", "mm")  # a code, or a list that begins with one
+        curves.append((name, rows * SLICER_UNITS_MM.get(unit if isinstance(unit, str) else unit[0], 1.0)))
+    return curves
+
+
+def _steve_anatomy(path: Path, document: Any, scale: float) -> Anatomy:
+    curves = [(_curve_name(b["name"]), np.array(b["xyzr"], float).reshape(-1, 4)) for b in document["branches"]]
+    entry = document.get("insertion_point")
+    entry_mm = None if entry is None else np.array(entry, float).reshape(3) * scale
+    targets = [_curve_name(name) for name in document.get("target_branches", [])]
+    return anatomy_of(path, curves, scale, entry_mm=entry_mm, targets=tuple(t for t in targets if not is_unnamed(t)))
+
+
+def _read_swc(path: Path, scale: float) -> Anatomy:
     text = read_text(path)
     try:
         table = np.loadtxt(io.StringIO(text + "\n0 0 0 0 0 0 0"), usecols=range(7), ndmin=2)[:-1]
@@ -90,8 +146,6 @@ def _read_swc(path: Path) -> list[tuple[str, np.ndarray]]:
         raise UserError(f"{path} is not SWC (id, type, x, y, z, radius, parent, split by spaces): {error}") from None
     if not np.isfinite(table).all():
         raise UserError(f"{path} holds a value that is not a finite number")
-    if len(table) and table[:, 5].min() <= 0:
-        raise UserError(f"{path} has no radius for point {table[table[:, 5].argmin(), 0]:.0f}")
     row_of = {point: row for row, point in enumerate(table[:, 0])}
     if unknown := [parent for parent in table[:, 6] if parent > 0 and parent not in row_of]:
         raise UserError(f"{path}: parent {unknown[0]:.0f} is not a point, so the tree is disconnected")
@@ -102,5 +156,5 @@ def _read_swc(path: Path) -> list[tuple[str, np.ndarray]]:
         while rows[-1] not in taken and parents[rows[-1]] >= 0:
             taken.add(rows[-1])
             rows.append(parents[rows[-1]])
-        curves.append((f"curve {table[leaf, 0]:.0f}", table[rows[::-1], 2:6]))
-    return curves
+        curves.append((f"curve {abs(table[leaf, 0]):.0f}", table[rows[::-1], 2:6]))
+    return anatomy_of(path, curves, scale, inflow_mm=table[parents.index(-1), 2:5] * scale if -1 in parents else None)

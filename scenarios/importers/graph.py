@@ -1,115 +1,165 @@
-"""Loose curves joined into one tree that grows from an entry."""
-
-from collections import Counter
+"""Loose curves joined into one graph, which may hold loops."""
 
 import numpy as np
-from scipy.sparse import coo_array, csgraph
+from scipy.sparse import coo_array, csgraph, csr_array
 from scipy.spatial import KDTree
 
 from cathgym.errors import UserError
+from cathgym.scenarios.importers.anatomy import Anatomy, counted, place
 from cathgym.scenarios.tree import MAX_LENGTH_MM, Branch, arc_lengths, rows_at
 
 SPACING_MM = 1.0
 GAP_MM = 3.0  # between two vessels' walls, that is still taken for a joint
 REPEATS = 10  # a file may draw the tree this many times over, as lines that all start at the inlet do
+JUMP_STEPS, JUMP_RADII = 15, 5  # a step this many usual steps long, and this many radii, was not traced
+LOOP_RADII, LOOP_MM = 4, 8.0  # a way round that is shorter than their sum is only a crowded fork
+STUB_RADII, STUB_MM = 0.4, 1.5  # an end that is shorter than either only overshoots its joint
+SPECK_SHARE = 0.02  # of all the length
 
 
 class CurveGraph:
-    """Every curve's points as the nodes of one unrooted tree."""
+    """Every curve's points as the nodes of one connected graph.
 
-    def __init__(self, curves: list[Branch]) -> None:
-        arcs = [arc_lengths(curve.rows_mm) for curve in curves]
-        if (total := sum(arc[-1] for arc in arcs)) > REPEATS * MAX_LENGTH_MM:
+    `edges` holds lengths in mm. `notes` says what was left out. Of several trees, the one nearest `near_mm` is kept, or
+    else the largest.
+    """
+
+    def __init__(self, anatomy: Anatomy, near_mm: np.ndarray | None = None) -> None:
+        if (total := sum(arc_lengths(curve.rows_mm)[-1] for curve in anatomy.curves)) > REPEATS * MAX_LENGTH_MM:
             raise UserError(f"the curves total {total:.0f} mm; a tree has up to {MAX_LENGTH_MM:.0f} mm")
-        order = np.argsort([-arc[-1] for arc in arcs], kind="stable")
-        pieces = [
-            rows_at(curves[i].rows_mm, arcs[i], np.linspace(0, arcs[i][-1], int(arcs[i][-1] / SPACING_MM) + 2))
-            for i in order
-        ]
-        kept = [(curves[i].name, rows) for i, rows in zip(order, _unshared(pieces), strict=True) if len(rows) > 1]
+        curves, jumps = _split_at_jumps(anatomy.curves) if anatomy.is_traced else (anatomy.curves, [])
+        curves = sorted(curves, key=lambda curve: -np.median(curve.rows_mm[:, 3]))  # the wider keeps what two share
+        pieces = _unshared([_resampled(curve.rows_mm) for curve in curves])
+        kept = [(curve.name, rows) for curve, rows in zip(curves, pieces, strict=True) if len(rows) > 1]
         self.names = [name for name, _ in kept]
         self.rows = np.vstack([rows for _, rows in kept])
         self.curve_of = np.repeat(np.arange(len(kept)), [len(rows) for _, rows in kept])
-        self.edges = self._span()
+        self.notes: list[str] = []
+        self._join()
+        self._bridge(jumps)
+        self._keep(self._main_piece(near_mm))
+        self._keep(~self._stubs())
 
-    def _span(self) -> coo_array:
+    @property
+    def degrees(self) -> np.ndarray:
+        return np.diff(self.edges.indptr)
+
+    def neighbours(self, node: int) -> list[int]:
+        return self.edges.indices[self.edges.indptr[node] : self.edges.indptr[node + 1]].tolist()
+
+    def run_from(self, end: int) -> list[int]:
+        """The nodes from a free end up to and including the first fork, or the other end."""
+        nodes = [end, self.neighbours(end)[0]]
+        while len(beside := self.neighbours(nodes[-1])) == 2:
+            nodes.append(beside[0] if beside[0] != nodes[-2] else beside[1])
+        return nodes
+
+    def _edges_of(self, pairs: np.ndarray | list[tuple[int, int]]) -> csr_array:
+        a, b = np.array(pairs, np.int32).reshape(-1, 2).T  # older scipy takes no int64
+        lengths = np.linalg.norm(self.rows[a, :3] - self.rows[b, :3], axis=1) + 1e-6
+        one_way = coo_array((lengths, (a, b)), shape=(len(self.rows),) * 2).tocsr()
+        return one_way.maximum(one_way.T).tocsr()
+
+    def _join(self) -> None:
+        """An end that lies on another centreline joins it. One that only touches a vessel joins it if nothing else does."""
         points, curve_of, radii = self.rows[:, :3], self.curve_of, self.rows[:, 3]
         along = np.flatnonzero(curve_of[1:] == curve_of[:-1])
         breaks = np.flatnonzero(curve_of[1:] != curve_of[:-1])
         ends = np.concatenate([[0, len(points) - 1], breaks, breaks + 1])
-        links = {}
-        for end, found in zip(
-            ends, KDTree(points).query_ball_point(points[ends], 2 * radii.max() + GAP_MM), strict=True
-        ):
+        costs, firm = dict.fromkeys(zip(along, along + 1, strict=True), 1e-6), []
+        nearby = KDTree(points).query_ball_point(points[ends], radii[ends] + radii.max() + GAP_MM)
+        for end, found in zip(ends, nearby, strict=True):
             near = np.array(found)
             gaps = np.linalg.norm(points[near] - points[end], axis=1)
             touching = (curve_of[near] != curve_of[end]) & (gaps < radii[near] + radii[end] + GAP_MM)
             near, gaps = near[touching][np.argsort(gaps[touching])], np.sort(gaps[touching])
             for k in np.unique(curve_of[near], return_index=True)[1]:
-                # A loop, such as the circle of Willis, is cut at its narrowest joint.
-                links[end, near[k]] = (0.5 + gaps[k]) / (radii[end] * radii[near[k]])
-        a, b = np.array([*zip(along, along + 1, strict=True), *links], np.int32).T  # older scipy takes no int64
-        costs = np.concatenate([np.full(len(along), 1e-6), list(links.values())])
-        tree = csgraph.minimum_spanning_tree(coo_array((costs, (a, b)), shape=(len(points),) * 2)).tocoo()
-        count, part = csgraph.connected_components(tree, directed=False)
+                if gaps[k] <= _on_line_mm(radii[end]):
+                    firm.append((end, near[k]))
+                    costs[end, near[k]] = 1e-3 * (1 + gaps[k])
+                else:
+                    costs[end, near[k]] = 1 + gaps[k] / (radii[end] + radii[near[k]])
+        a, b = np.array(list(costs), np.int32).T
+        tree = csgraph.minimum_spanning_tree(coo_array((list(costs.values()), (a, b)), shape=(len(points),) * 2))
+        self.edges = self._edges_of(np.column_stack(tree.nonzero()))
+        for end, other in firm:
+            if other not in self.neighbours(end):
+                way_round = csgraph.dijkstra(self.edges, indices=end, limit=LOOP_RADII * radii[end] + LOOP_MM)[other]
+                if np.isinf(way_round):
+                    self.edges = self.edges + self._edges_of([(end, other)])
+
+    def _bridge(self, jumps: list[np.ndarray]) -> None:
+        """A jump stays only if it is the one link between two traced parts."""
+        nearest = KDTree(self.rows[:, :3])
+        for jump in jumps:
+            gaps, (a, b) = nearest.query(jump[:, :3])
+            part = csgraph.connected_components(self.edges, directed=False)[1]
+            if (gaps < _on_line_mm(jump[:, 3]) + SPACING_MM).all() and part[a] != part[b]:
+                self.edges = self.edges + self._edges_of([(a, b)])
+            else:
+                self.notes.append(
+                    f"Cut: a straight line of {arc_lengths(jump)[-1]:.0f} mm from {place(jump[0])} to {place(jump[1])}, "
+                    "dropped as a false chord that follows no vessel."
+                )
+
+    def _main_piece(self, near_mm: np.ndarray | None) -> np.ndarray:
+        """Specks and separate trees are left out. A lone vessel is more likely a branch with a gap in it."""
+        count, part = csgraph.connected_components(self.edges, directed=False)
+        points, sizes = self.rows[:, :3], np.bincount(part)
+        if near_mm is None:
+            main = part == np.bincount(part, self.rows[:, 3]).argmax()
+            is_forked = np.bincount(part, self.degrees > 2) > 0
+            lone = ~main & (~is_forked & (sizes > SPECK_SHARE * len(part)))[part]
+            if lone.any():
+                gaps = KDTree(points[main]).query(points[lone])[0]
+                name = self.names[self.curve_of[lone][gaps.argmin()]]
+                raise UserError(
+                    f"the tree is disconnected: {repr(name) if name else 'a curve'} lies {gaps.min():.1f} mm from the "
+                    f"rest, at {place(points[lone][gaps.argmin()])}; extend or remove it, or choose a piece with --entry"
+                )
+        else:
+            main = part == part[np.linalg.norm(points - near_mm, axis=1).argmin()]
         if count > 1:
-            main = part == np.bincount(part).argmax()
-            gaps = KDTree(points[main]).query(points[~main])[0]
-            raise UserError(
-                f"the tree is disconnected: {self.names[curve_of[~main][gaps.argmin()]]!r} lies {gaps.min():.1f} mm "
-                f"from the rest, which is in {count} pieces; extend or remove it"
+            self.notes.append(
+                f"Cut: {counted(count - 1, 'disconnected piece')}, {1 - main.mean():.0%} of the length. "
+                "--entry chooses the piece."
             )
-        a, b = np.concatenate([tree.row, tree.col]), np.concatenate([tree.col, tree.row])
-        return coo_array((np.linalg.norm(points[a] - points[b], axis=1) + 1e-6, (a, b)), shape=tree.shape)
+        return main
 
-    def choose_entry(self, near_mm: np.ndarray | None = None) -> int:
-        """The free end nearest a point; or else the end with the longest, widest way to the tree's middle."""
-        is_end = np.bincount(self.edges.row) == 1
-        ends = np.flatnonzero(is_end)
-        if near_mm is not None:
-            return int(ends[np.linalg.norm(self.rows[ends, :3] - near_mm, axis=1).argmin()])
-        order, parents = csgraph.breadth_first_order(self.edges, ends[self.rows[ends, 3].argmin()])
-        ends_beyond = is_end.astype(int)
-        for node in order[:0:-1]:
-            ends_beyond[parents[node]] += ends_beyond[node]
-        middle = order[ends_beyond[order] > len(ends) / 2][-1]
-        weights = self.edges.copy()
-        weights.data *= self.rows[weights.col, 3]
-        return int(ends[csgraph.dijkstra(weights, indices=middle)[ends].argmax()])
+    def _stubs(self) -> np.ndarray:
+        is_stub = np.zeros(len(self.rows), bool)
+        for end in np.flatnonzero(self.degrees == 1):
+            *nodes, fork = run = self.run_from(end)
+            is_short = arc_lengths(self.rows[run])[-1] < max(STUB_MM, STUB_RADII * self.rows[fork, 3])
+            is_stub[nodes] = is_short and len(self.neighbours(fork)) > 2
+        return is_stub
 
-    def branches(self, entry: int) -> list[Branch]:
-        """At a fork a branch follows its own curve. One that has no name of its own runs on into the widest."""
-        order, parents = csgraph.breadth_first_order(self.edges, entry)
-        children: list[list[int]] = [[] for _ in parents]
-        bulk = self.rows[:, 3] ** 2  # of everything beyond a node
-        for node in order[:0:-1]:
-            children[parents[node]].append(node)
-            bulk[parents[node]] += bulk[node]
-        branches, used = [], Counter[str]()
-        pending: list[tuple[int, str | None]] = [(entry, None)]
-        for first, parent in pending:
-            name = self.names[self.curve_of[first]]
-            used[name] += 1
-            name += f" #{used[name]}" * (used[name] > 1)
-            nodes = [first]
-            while onward := children[nodes[-1]]:
-                same = [n for n in onward if self.curve_of[n] == self.curve_of[nodes[-1]]]
-                unnamed = [n for n in onward if is_unnamed(self.names[self.curve_of[n]])]
-                choices = same if not is_unnamed(name) else [*same, *unnamed]
-                follow = max(choices, key=lambda n: bulk[n] if parent is None else (n in same, bulk[n]), default=None)
-                pending += [(n, name) for n in onward if n != follow and children[n]]
-                if follow is None:
-                    break
-                nodes.append(follow)
-            rows = self.rows[nodes]
-            if parent is not None:
-                rows = np.vstack([[*self.rows[parents[first], :3], rows[0, 3]], rows])
-            branches.append(Branch(name, rows, parent))
-        return branches
+    def _keep(self, nodes: np.ndarray) -> None:
+        self.rows, self.curve_of, self.edges = self.rows[nodes], self.curve_of[nodes], self.edges[nodes][:, nodes]
 
 
-def is_unnamed(name: str) -> bool:
-    return name.startswith("curve")
+def _on_line_mm(radius_mm: np.ndarray) -> np.ndarray:
+    """How near a centreline a point must be to lie on it."""
+    return 0.6 + 0.1 * radius_mm
+
+
+def _resampled(rows: np.ndarray) -> np.ndarray:
+    arc = arc_lengths(rows)
+    return rows_at(rows, arc, np.linspace(0, arc[-1], int(arc[-1] / SPACING_MM) + 2))
+
+
+def _split_at_jumps(curves: list[Branch]) -> tuple[list[Branch], list[np.ndarray]]:
+    """The traced pieces, and the two rows of each jump between them."""
+    steps = [np.diff(arc_lengths(curve.rows_mm)) for curve in curves]
+    every = np.concatenate(steps)
+    usual_mm = np.median(every[every > 0])
+    pieces, jumps = [], []
+    for curve, step in zip(curves, steps, strict=True):
+        rows = curve.rows_mm
+        at = np.flatnonzero((step > JUMP_STEPS * usual_mm) & (step > JUMP_RADII * (rows[1:, 3] + rows[:-1, 3]) / 2))
+        jumps += [rows[i : i + 2] for i in at]
+        pieces += [Branch(curve.name, piece) for piece in np.split(rows, at + 1) if arc_lengths(piece)[-1] > 0]
+    return pieces, jumps
 
 
 def _unshared(pieces: list[np.ndarray]) -> list[np.ndarray]:
@@ -119,7 +169,7 @@ def _unshared(pieces: list[np.ndarray]) -> list[np.ndarray]:
     # Only the earliest point in a cell can shadow others, which keeps the search linear.
     _, leaders = np.unique(np.round(rows[:, :3] / 0.5), axis=0, return_index=True)
     gaps, near = KDTree(rows[leaders, :3]).query(rows[:, :3], k=range(1, min(len(leaders), 16) + 1))
-    shared = ((curve_of[leaders[near]] < curve_of[:, None]) & (gaps < 0.6 + 0.1 * rows[:, 3:])).any(axis=1)
+    shared = ((curve_of[leaders[near]] < curve_of[:, None]) & (gaps < _on_line_mm(rows[:, 3:]))).any(axis=1)
     kept = []
     for piece, covered in zip(pieces, np.split(shared, np.cumsum([len(p) for p in pieces])[:-1]), strict=True):
         own = np.flatnonzero(~covered)

@@ -1,0 +1,1 @@
+"""Centrelines and radii from a surface or a label volume."""

@@ -1,0 +1,148 @@
+"""Centrelines through a lumen, with the radius of the largest sphere that fits at each point.
+
+From the widest place, a path that keeps away from the wall runs to the farthest cell that no earlier path has passed,
+until none is left. Each path is then centred on the wall's own points, which are finer than the cells.
+"""
+
+from pathlib import Path
+
+import numpy as np
+from scipy.ndimage import gaussian_filter1d
+from scipy.sparse import csgraph, csr_array
+from scipy.spatial import KDTree
+from scipy.spatial.distance import cdist
+
+from cathgym.errors import UserError
+from cathgym.scenarios.importers.anatomy import Anatomy, counted
+from cathgym.scenarios.importers.lumen.voxels import Lumen, cell_graph
+from cathgym.scenarios.tree import Branch, arc_lengths, rows_at
+
+CENTRING_POWER = 3  # a step costs its length over this power of its distance from the wall
+ROUGH_SHARE = 0.1  # by which a cell's distance from the wall may be too large; an exact one takes far longer
+PASSED_RADII, PASSED_CELLS = 1.6, 2.0  # a path has passed the cells within their sum
+CORNER_RADII = 1.7  # this near its last cell, a path leaves the axis for the rim of the vessel's end
+BUMP_RADII, BUMP_CELLS = 0.7, 1.5  # a path that ends less than their sum outside earlier vessels is a bump in the wall
+MEETING_RADII, OPEN_SHARE = 6.0, 0.5  # an end joins a centreline this near, if the way keeps this share of its radius
+MAX_PATHS = 5000
+CENTRING_STEPS = (0.6, 0.6, 0.3, 0.3, 0.15, 0.07)  # in cells
+LEAST_RADII_LONG = 3.0  # a shorter shape is a lump
+WALL_SAMPLES = 4000
+FITTING_RADII, LEAST_FITTING = 0.3, 0.55  # a vessel has this share of its wall within so many radii of our tubes
+
+
+def extract_anatomy(path: Path, lumen: Lumen) -> Anatomy:
+    centres, edges, cell_mm = cell_graph(lumen)
+    count, part = csgraph.connected_components(edges, directed=False)
+    main = part == np.bincount(part).argmax()
+    notes, wall_mm = list(lumen.notes), lumen.wall_mm
+    sample = wall_mm[np.random.default_rng(0).integers(len(wall_mm), size=WALL_SAMPLES)]
+    if count > 1:
+        sample = sample[main[KDTree(centres).query(sample)[1]]]
+        centres, edges = centres[main], edges[main][:, main]
+        notes.append(f"Cut: {counted(count - 1, 'disconnected piece')}, {1 - main.mean():.1%} of the volume.")
+    wall = KDTree(wall_mm, leafsize=32, balanced_tree=False, compact_nodes=False)
+    cells = np.column_stack([centres, np.maximum(wall.query(centres, eps=ROUGH_SHARE)[0], cell_mm / 10)])
+    curves = [_centred(rows, wall, cell_mm) for rows in _paths(path, cells, edges, cell_mm)]
+    if sum(arc_lengths(rows)[-1] for rows in curves) < LEAST_RADII_LONG * cells[:, 3].max() or not len(sample):
+        raise UserError(f"{path} is not a vessel: it is a lump, hardly longer than it is wide")
+    curves = [np.add(rows, (0, 0, 0, lumen.roughness_mm)) for rows in _with_loops_closed(curves, wall)]
+    gaps_mm, radii_mm = wall_gaps(curves, sample)
+    if (fitting := np.mean(gaps_mm < FITTING_RADII * radii_mm + 2 * lumen.roughness_mm)) < LEAST_FITTING:
+        raise UserError(
+            f"{path} is not a vessel: round tubes fit only {fitting:.0%} of its wall. It must be the lumen alone, "
+            "with no organ, and no wall of its own thickness"
+        )
+    median, most = np.percentile(gaps_mm, [50, 95])
+    notes.append(
+        f"Wall: ours lies {median:.2f} mm from yours at the median, within {most:.2f} mm over 95% of it, "
+        f"and {gaps_mm.max():.1f} mm at most."
+    )
+    return Anatomy([Branch("", rows) for rows in curves], lumen.frame, notes=notes)
+
+
+def wall_gaps(curves: list[np.ndarray], points_mm: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each point's distance from the wall of the curves' tubes, and the radius of the tube there."""
+    rows = np.vstack(curves)
+    gaps, radii = [], []
+    for points in np.array_split(points_mm, len(rows) // 1000 + 1):
+        outside = cdist(points, rows[:, :3]) - rows[:, 3]
+        gaps.append(np.abs(outside.min(axis=1)))
+        radii.append(rows[outside.argmin(axis=1), 3])
+    return np.concatenate(gaps), np.concatenate(radii)
+
+
+def _paths(path: Path, cells: np.ndarray, edges: csr_array, cell_mm: float) -> list[np.ndarray]:
+    """Rows of cells, each from a cell of an earlier path to a vessel's end."""
+    points, radii = cells[:, :3], cells[:, 3]
+    root, costs = int(radii.argmax()), edges.copy()
+    costs.data /= radii[costs.indices] ** CENTRING_POWER
+    parents = csgraph.dijkstra(costs, indices=root, return_predecessors=True)[1]
+    farthest_first = np.argsort(-csgraph.dijkstra(edges, indices=root))
+    nearby, is_passed, on_path = KDTree(points, balanced_tree=False), np.zeros(len(cells), bool), {root}
+    paths, tubes, tried = [], cells[[root]], 0
+    for tip in farthest_first.tolist():
+        if is_passed[tip]:
+            continue
+        if (tried := tried + 1) > MAX_PATHS:
+            raise UserError(f"{path} is not a vessel, or has over {MAX_PATHS} ends: smooth it, or crop it")
+        nodes = [tip]
+        while nodes[-1] not in on_path:
+            nodes.append(int(parents[nodes[-1]]))
+        rows = cells[nodes]
+        for row in _thinned(rows[~is_passed[nodes]], 0.5):
+            is_passed[nearby.query_ball_point(row[:3], PASSED_RADII * row[3] + PASSED_CELLS * cell_mm)] = True
+        in_corner = np.linalg.norm(rows[:, :3] - points[tip], axis=1) <= CORNER_RADII * rows[:, 3]
+        end = int(np.flatnonzero(in_corner)[-1])
+        outside_mm = (np.linalg.norm(tubes[:, :3] - rows[end, :3], axis=1) - tubes[:, 3]).min()
+        if outside_mm > BUMP_RADII * rows[end, 3] + BUMP_CELLS * cell_mm:
+            on_path.update(nodes[end:])
+            paths.append(rows[end:][::-1])
+            tubes = np.vstack([tubes, rows[end:]])
+    return paths
+
+
+def _thinned(rows: np.ndarray, radii: float) -> np.ndarray:
+    """The first row, and then one for each so many radii along."""
+    along = np.cumsum(np.diff(arc_lengths(rows), prepend=0) / rows[:, 3])
+    return rows[np.unique(along // radii, return_index=True)[1]]
+
+
+def _centred(rows: np.ndarray, wall: KDTree, cell_mm: float) -> np.ndarray:
+    """Smooths a path, and moves each point across it to where the wall is farthest. The first stays, as the joint."""
+    arc = arc_lengths(rows)
+    steps = np.concatenate([[0], np.cumsum(np.diff(arc) / np.maximum(rows[1:, 3] / 4, cell_mm))])
+    points = _smoothed(rows_at(rows[:, :3], steps, np.linspace(0, steps[-1], int(steps[-1]) + 2)))
+    across = np.linalg.svd(np.gradient(points, axis=0)[:, None])[2][:, 1:]
+    angles = np.arange(6) * np.pi / 3
+    moves = np.vstack([[0, 0], np.column_stack([np.cos(angles), np.sin(angles)])]) @ across
+    for step in CENTRING_STEPS:
+        tries = points[:, None] + step * cell_mm * moves
+        points = tries[np.arange(len(points)), wall.query(tries)[0].argmax(axis=1)]
+    centred = _smoothed(np.column_stack([points, wall.query(points)[0]]))
+    centred[0, :3] = rows[0, :3]
+    return centred
+
+
+def _smoothed(rows: np.ndarray) -> np.ndarray:
+    """The ends stay where they are."""
+    padded = np.pad(rows, ((4, 4), (0, 0)), "reflect", reflect_type="odd")
+    return gaussian_filter1d(padded, 1.0, axis=0)[4:-4]
+
+
+def _with_loops_closed(curves: list[np.ndarray], wall: KDTree) -> list[np.ndarray]:
+    """Two paths that went round a loop stop short of each other, with open lumen between them."""
+    rows = np.vstack(curves)
+    curve_of = np.repeat(np.arange(len(curves)), [len(curve) for curve in curves])
+    closed = []
+    for index, curve in enumerate(curves):
+        end, heading = curve[-1], curve[-1, :3] - curve[max(len(curve) - 5, 0), :3]
+        ways = rows[:, :3] - end[:3]
+        gaps = np.linalg.norm(ways, axis=1)
+        is_ahead = (curve_of != index) & (ways @ heading > 0) & (gaps < MEETING_RADII * end[3] + rows[:, 3])
+        if is_ahead.any():
+            other = rows[is_ahead][gaps[is_ahead].argmin()]
+            bridge = np.linspace(end, other, 20)[1:]
+            if wall.query(bridge[:, :3])[0].min() > OPEN_SHARE * min(end[3], other[3]):
+                curve = np.vstack([curve, bridge])
+        closed.append(curve)
+    return closed
