@@ -151,3 +151,8 @@ class Scenario:
     def project(self, points_mm: np.ndarray) -> np.ndarray:
         """Points in the viewing plane, with depth as a third column."""
         return points_mm[..., :3] @ self.view.rotation.T
+
+    def in_source(self, points_mm: np.ndarray) -> np.ndarray:
+        """Points where they lay in the file that the scenario was imported from."""
+        points = points_mm[..., :3]
+        return points if self.source is None else points @ np.array(self.source.axes) + self.source.origin_mm

@@ -1,4 +1,4 @@
-"""scenario import and show."""
+"""scenario import, show and export."""
 
 from pathlib import Path
 from typing import Annotated
@@ -70,3 +70,33 @@ def show(
         raise UserError(f"{out} must end in .png, .pdf or .svg")
     draw_scenario(loaded, out)
     print(f"wrote {out}: {len(loaded.tree.branches)} branches, {len(loaded.targets)} target stretches")
+
+
+@app.command()
+def export(
+    scenario: Annotated[str, Argument(metavar="FILE", help="A scenario file, phantom, or arch-N.")],
+    out: Annotated[Path, Option(help="A new or empty folder.")],
+    policy: Annotated[
+        str | None, Option(help="Also play one episode of this policy on true state, and export its trajectory.")
+    ] = None,
+    seed: Annotated[int, Option(min=0, max=2**32 - 1, help="Of that episode.")] = 0,
+) -> None:
+    """Write a scenario as 3D Slicer markups, in the frame of the file that it was imported from."""
+    from cathgym.scenarios import load_scenario
+    from cathgym.scenarios.slicer import scenario_markups, trajectory_markups
+    from cathgym.storage.folders import filling, new_folder
+    from cathgym.storage.output import write_whole
+
+    loaded = load_scenario(scenario)
+    with new_folder(out):
+        files = scenario_markups(loaded)
+        if policy is not None:
+            from cathgym.agents.evaluation.trajectory import play_trajectory
+
+            episode, tips_mm, device_mm = play_trajectory(policy, loaded, seed)
+            files |= trajectory_markups(loaded, tips_mm, device_mm)
+            print(f"{policy} {'reached' if episode.success else 'missed'} a target in {episode.branch!r}")
+        with filling(out) as draft:
+            for name, text in files.items():
+                write_whole(draft / name, text)
+    print(f"wrote {len(files)} markups files in {out}: drag the folder onto 3D Slicer")

@@ -12,17 +12,21 @@ from cathgym.scenarios.importers.graph import CurveGraph
 from cathgym.scenarios.tree import Branch
 
 LOOK_RADII = 2.0  # how far past a fork calibre and heading are judged; at the fork itself all ways are alike
-END_CALIBRE = 0.5  # of the last radius, so that a stub inside a wide vessel is not taken for it
+END_CALIBRE = 0.7  # of the last radius, so that a stub inside a wide vessel is not taken for it
 STRAIGHT_BONUS = 0.25  # on the calibre of a way that runs straight on; one that turns back loses as much
-TAPERED_SHARE, TAPER_NODES = 0.6, 10  # an entry is trimmed while narrower than this share of its first nodes' widest
+TAPERED_SHARE, TAPER_NODES = 0.7, 10  # an entry is trimmed while narrower than this share of its first nodes' widest
 
 
 class RootedGraph:
-    """Each node's parent and children as seen from `root`. `cuts` holds the last node of each vessel cut from a loop."""
+    """Each node's parent and children as seen from `root`. `cuts` holds the last node of each vessel cut from a loop.
 
-    def __init__(self, graph: CurveGraph, root: int) -> None:
+    The first vessel runs to the node `toward`, if one is given, however narrow the way.
+    """
+
+    def __init__(self, graph: CurveGraph, root: int, toward: int | None = None) -> None:
         self.graph, self.root = graph, root
         self.parents, self.cuts = _cut_loops(graph, root)
+        self._trunk = set() if toward is None else set(self.way_to(toward))
         self.children: list[list[int]] = [[] for _ in self.parents]
         for node, parent in enumerate(self.parents):
             if parent >= 0:
@@ -48,11 +52,19 @@ class RootedGraph:
         """The child in which their parent's vessel goes on."""
         if len(siblings) == 1:
             return siblings[0]
+        if on_trunk := self._trunk.intersection(siblings):
+            return on_trunk.pop()
         fork = self.parents[siblings[0]]
         point = self.graph.rows[fork, :3]
         heading, ways = point - self._behind[fork, :3], self._ahead[siblings, :3] - point
         straightness = ways @ heading / (np.linalg.norm(ways, axis=1) * np.linalg.norm(heading) + 1e-9)
         return siblings[int(np.argmax(self._ahead[siblings, 3] * (1 + STRAIGHT_BONUS * straightness)))]
+
+    def way_to(self, node: int) -> list[int]:
+        nodes = [node]
+        while nodes[-1] != self.root:
+            nodes.append(self.parents[nodes[-1]])
+        return nodes[::-1]
 
     def main_vessel(self) -> list[int]:
         """The nodes from the root along the widest way, whatever the curves are named."""

@@ -156,5 +156,5 @@ def _read_swc(path: Path, scale: float) -> Anatomy:
         while rows[-1] not in taken and parents[rows[-1]] >= 0:
             taken.add(rows[-1])
             rows.append(parents[rows[-1]])
-        curves.append((f"curve {abs(table[leaf, 0]):.0f}", table[rows[::-1], 2:6]))
+        curves.append(("", table[rows[::-1], 2:6]))
     return anatomy_of(path, curves, scale, inflow_mm=table[parents.index(-1), 2:5] * scale if -1 in parents else None)

@@ -4,6 +4,7 @@ from dataclasses import replace
 import cv2
 import numpy as np
 import pytest
+import vessels
 
 from cathgym.agents.evaluation.episodes import play_seeds
 from cathgym.imaging.strokes import Lumen
@@ -41,21 +42,7 @@ def write_slicer(folder, radii=True, shift=0):
 
 def write_vtp(path):
     """As VMTK does: every line runs from the inlet."""
-    lines = [TREE.nodes_mm[TREE.route(span.stop - 1)] for span in TREE.spans.values()]
-    rows = np.vstack(lines)
-
-    def array(name, values, kind="Float64", width=1):
-        head = f'type="{kind}" Name="{name}" NumberOfComponents="{width}" format="ascii"'
-        return f"<DataArray {head}>{' '.join(map(str, np.ravel(values)))}</DataArray>"
-
-    path.write_text(
-        f'<VTKFile type="PolyData"><PolyData><Piece NumberOfPoints="{len(rows)}" NumberOfLines="{len(lines)}">'
-        f"<PointData>{array('MaximumInscribedSphereRadius', rows[:, 3])}</PointData>"
-        f"<Points>{array('Points', rows[:, :3], width=3)}</Points>"
-        f"<Lines>{array('connectivity', range(len(rows)), 'Int64')}"
-        f"{array('offsets', np.cumsum([len(x) for x in lines]), 'Int64')}</Lines></Piece></PolyData></VTKFile>"
-    )
-    return path
+    return vessels.write_vtp(path, [TREE.nodes_mm[TREE.route(span.stop - 1)] for span in TREE.spans.values()])
 
 
 def write_picture(path, outline):

@@ -21,13 +21,17 @@ CENTRING_POWER = 3  # a step costs its length over this power of its distance fr
 ROUGH_SHARE = 0.1  # by which a cell's distance from the wall may be too large; an exact one takes far longer
 PASSED_RADII, PASSED_CELLS = 1.6, 2.0  # a path has passed the cells within their sum
 CORNER_RADII = 1.7  # this near its last cell, a path leaves the axis for the rim of the vessel's end
-BUMP_RADII, BUMP_CELLS = 0.7, 1.5  # a path that ends less than their sum outside earlier vessels is a bump in the wall
+BUMP_RADII, BUMP_CELLS = 0.6, 1.5  # a path that ends less than their sum outside earlier vessels is a bump in the wall
+WEDGE_SLOPE = 0.25  # a radius that grows faster than this is that of a slanted cut or a bulge, not of a tube
+ONWARD_SHARE = 0.6  # of a tube's radius: an end this wide, and this far from its axis, continues it
+PRONG_RADII = 5.0  # a flattened end splits into short prongs, up to this many of their radii apart
 MEETING_RADII, OPEN_SHARE = 6.0, 0.5  # an end joins a centreline this near, if the way keeps this share of its radius
 MAX_PATHS = 5000
 CENTRING_STEPS = (0.6, 0.6, 0.3, 0.3, 0.15, 0.07)  # in cells
 LEAST_RADII_LONG = 3.0  # a shorter shape is a lump
+BESIDE_RADII, FLATTEST = 0.8, 0.8  # real vessels measure 0.3 to 0.6, and sheets and boxes over 0.85
 WALL_SAMPLES = 4000
-FITTING_RADII, LEAST_FITTING = 0.3, 0.55  # a vessel has this share of its wall within so many radii of our tubes
+FITTING_RADII, LEAST_FITTING = 0.3, 0.5  # a vessel has this share of its wall within so many radii of our tubes
 
 
 def extract_anatomy(path: Path, lumen: Lumen) -> Anatomy:
@@ -45,12 +49,13 @@ def extract_anatomy(path: Path, lumen: Lumen) -> Anatomy:
     curves = [_centred(rows, wall, cell_mm) for rows in _paths(path, cells, edges, cell_mm)]
     if sum(arc_lengths(rows)[-1] for rows in curves) < LEAST_RADII_LONG * cells[:, 3].max() or not len(sample):
         raise UserError(f"{path} is not a vessel: it is a lump, hardly longer than it is wide")
-    curves = [np.add(rows, (0, 0, 0, lumen.roughness_mm)) for rows in _with_loops_closed(curves, wall)]
+    curves = [np.add(rows, (0, 0, 0, lumen.roughness_mm)) for rows in _with_loops_closed(curves, wall, cell_mm)]
     gaps_mm, radii_mm = wall_gaps(curves, sample)
-    if (fitting := np.mean(gaps_mm < FITTING_RADII * radii_mm + 2 * lumen.roughness_mm)) < LEAST_FITTING:
+    fitting = np.mean(gaps_mm < FITTING_RADII * radii_mm + 2 * lumen.roughness_mm)
+    if fitting < LEAST_FITTING or np.median(np.concatenate([_flatness(rows, wall) for rows in curves])) > FLATTEST:
         raise UserError(
-            f"{path} is not a vessel: round tubes fit only {fitting:.0%} of its wall. It must be the lumen alone, "
-            "with no organ, and no wall of its own thickness"
+            f"{path} is not a vessel: it is a sheet or a lump, not round tubes. It must be the lumen alone, with no "
+            "organ, and no wall of its own thickness"
         )
     median, most = np.percentile(gaps_mm, [50, 95])
     notes.append(
@@ -91,14 +96,40 @@ def _paths(path: Path, cells: np.ndarray, edges: csr_array, cell_mm: float) -> l
         rows = cells[nodes]
         for row in _thinned(rows[~is_passed[nodes]], 0.5):
             is_passed[nearby.query_ball_point(row[:3], PASSED_RADII * row[3] + PASSED_CELLS * cell_mm)] = True
-        in_corner = np.linalg.norm(rows[:, :3] - points[tip], axis=1) <= CORNER_RADII * rows[:, 3]
-        end = int(np.flatnonzero(in_corner)[-1])
-        outside_mm = (np.linalg.norm(tubes[:, :3] - rows[end, :3], axis=1) - tubes[:, 3]).min()
-        if outside_mm > BUMP_RADII * rows[end, 3] + BUMP_CELLS * cell_mm:
+        end = _end_of_tube(rows, cell_mm)
+        if _is_vessel(rows[end:], tubes, cell_mm):
             on_path.update(nodes[end:])
             paths.append(rows[end:][::-1])
             tubes = np.vstack([tubes, rows[end:]])
     return paths
+
+
+def _end_of_tube(rows: np.ndarray, cell_mm: float) -> int:
+    """A path starts in a corner of the wall. This is the row at which it has reached the axis."""
+    radii, arc = rows[:, 3], arc_lengths(rows)
+    end = int(np.flatnonzero(np.linalg.norm(rows[:, :3] - rows[0, :3], axis=1) <= CORNER_RADII * radii)[-1])
+    least_step_mm = max(np.median(radii), 2 * cell_mm)
+    while end < len(rows) - 1:
+        later = min(int(np.searchsorted(arc, arc[end] + max(radii[end], least_step_mm))), len(rows) - 1)
+        if radii[later] - radii[end] < WEDGE_SLOPE * (arc[later] - arc[end]):
+            break
+        end += 1
+    return end
+
+
+def _is_vessel(rows: np.ndarray, tubes: np.ndarray, cell_mm: float) -> bool:
+    """Whether a path's end, its first row, lies well outside the earlier tubes, or carries one on at its full width."""
+    end = rows[0]
+    gaps = np.linalg.norm(tubes[:, :3] - end[:3], axis=1)
+    nearest = np.argmin(gaps - tubes[:, 3])
+    gap, radius = gaps[nearest] - BUMP_CELLS * cell_mm, tubes[nearest, 3]
+    widest = max(rows[:, 3].max(), tubes[gaps < PRONG_RADII * tubes[:, 3], 3].max(initial=0))
+    if end[3] > ONWARD_SHARE * widest and gap > ONWARD_SHARE * radius:
+        return True
+    width = min(2 * widest, PRONG_RADII * end[3])
+    fork = int(np.argmax((cdist(rows[:, :3], tubes[:, :3]) < tubes[:, 3]).any(axis=1)))
+    is_prong = gap < width and arc_lengths(rows)[fork] < 2 * width
+    return not is_prong and gap - radius > BUMP_RADII * max(end[3], radius)
 
 
 def _thinned(rows: np.ndarray, radii: float) -> np.ndarray:
@@ -112,9 +143,7 @@ def _centred(rows: np.ndarray, wall: KDTree, cell_mm: float) -> np.ndarray:
     arc = arc_lengths(rows)
     steps = np.concatenate([[0], np.cumsum(np.diff(arc) / np.maximum(rows[1:, 3] / 4, cell_mm))])
     points = _smoothed(rows_at(rows[:, :3], steps, np.linspace(0, steps[-1], int(steps[-1]) + 2)))
-    across = np.linalg.svd(np.gradient(points, axis=0)[:, None])[2][:, 1:]
-    angles = np.arange(6) * np.pi / 3
-    moves = np.vstack([[0, 0], np.column_stack([np.cos(angles), np.sin(angles)])]) @ across
+    moves = np.pad(_across(points, 6), ((0, 0), (1, 0), (0, 0)))  # the first is to stay
     for step in CENTRING_STEPS:
         tries = points[:, None] + step * cell_mm * moves
         points = tries[np.arange(len(points)), wall.query(tries)[0].argmax(axis=1)]
@@ -123,13 +152,20 @@ def _centred(rows: np.ndarray, wall: KDTree, cell_mm: float) -> np.ndarray:
     return centred
 
 
+def _across(points: np.ndarray, count: int) -> np.ndarray:
+    """At each point, so many unit vectors around the path."""
+    angles = np.arange(count) * 2 * np.pi / count
+    normals = np.linalg.svd(np.gradient(points, axis=0)[:, None])[2][:, 1:]
+    return np.column_stack([np.cos(angles), np.sin(angles)]) @ normals
+
+
 def _smoothed(rows: np.ndarray) -> np.ndarray:
     """The ends stay where they are."""
     padded = np.pad(rows, ((4, 4), (0, 0)), "reflect", reflect_type="odd")
     return gaussian_filter1d(padded, 1.0, axis=0)[4:-4]
 
 
-def _with_loops_closed(curves: list[np.ndarray], wall: KDTree) -> list[np.ndarray]:
+def _with_loops_closed(curves: list[np.ndarray], wall: KDTree, cell_mm: float) -> list[np.ndarray]:
     """Two paths that went round a loop stop short of each other, with open lumen between them."""
     rows = np.vstack(curves)
     curve_of = np.repeat(np.arange(len(curves)), [len(curve) for curve in curves])
@@ -138,11 +174,18 @@ def _with_loops_closed(curves: list[np.ndarray], wall: KDTree) -> list[np.ndarra
         end, heading = curve[-1], curve[-1, :3] - curve[max(len(curve) - 5, 0), :3]
         ways = rows[:, :3] - end[:3]
         gaps = np.linalg.norm(ways, axis=1)
-        is_ahead = (curve_of != index) & (ways @ heading > 0) & (gaps < MEETING_RADII * end[3] + rows[:, 3])
-        if is_ahead.any():
+        reach_mm = MEETING_RADII * end[3] + 2 * PASSED_CELLS * cell_mm
+        is_ahead = (curve_of != index) & (ways @ heading > 0) & (gaps < reach_mm + rows[:, 3])
+        if is_ahead.any() and arc_lengths(curve)[-1] > LEAST_RADII_LONG * curve[:, 3].max():
             other = rows[is_ahead][gaps[is_ahead].argmin()]
             bridge = np.linspace(end, other, 20)[1:]
             if wall.query(bridge[:, :3])[0].min() > OPEN_SHARE * min(end[3], other[3]):
                 curve = np.vstack([curve, bridge])
         closed.append(curve)
     return closed
+
+
+def _flatness(rows: np.ndarray, wall: KDTree) -> np.ndarray:
+    """The most room beside each row, as a share of its radius: near 0 in a round tube, and 1 in a sheet."""
+    beside = rows[:, None, :3] + _across(rows[:, :3], 8) * rows[:, None, 3:] * BESIDE_RADII
+    return wall.query(beside)[0].max(axis=1) / rows[:, 3]

@@ -1,12 +1,16 @@
 """The inside of a label volume, placed by its spacing and orientation."""
 
 import math
-from collections.abc import Sequence
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
+from scipy import ndimage
 
 from cathgym.errors import UserError
+from cathgym.scenarios.importers.anatomy import counted
 from cathgym.scenarios.importers.lumen.voxels import Lumen
 
 VOLUME_SUFFIXES = (".nii", ".nii.gz", ".nrrd", ".nhdr", ".mha", ".mhd")
@@ -14,7 +18,8 @@ MAX_VOXELS = 1024 * 1024 * 512
 MAX_LABELLED = 30_000_000  # a whole aorta in voxels of 0.25 mm has two thirds of it
 MAX_LABELS = 200  # more values than this are a scan's grey levels
 SAMPLED_VOXELS = 1_000_000
-ROUGHNESS_VOXELS = 0.15  # measured on drawn tubes
+ROUGHNESS_VOXELS = 0.2  # of a voxel's diagonal; measured on drawn tubes
+STDERR = 2
 FRAME = "LPS, from the volume's header (3D Slicer shows RAS)"
 
 
@@ -28,22 +33,38 @@ def read_volume(path: Path, scale: float, labels: Sequence[int] = ()) -> Lumen:
     reader = SimpleITK.ImageFileReader()
     reader.SetFileName(str(path))
     try:
-        reader.ReadImageInformation()
-        _check_size(path, reader.GetSize(), reader.GetNumberOfComponents())
-        image = reader.Execute()
+        with _stderr_silenced():
+            reader.ReadImageInformation()
+            _check_size(path, reader.GetSize(), reader.GetNumberOfComponents())
+            image = reader.Execute()
     except RuntimeError as error:
-        cause = str(error).strip().splitlines()[-1].rpartition("ERROR: ")[2]
+        cause = "its axes are not at right angles" if "orthonormal" in str(error) else "is it cut short?"
         raise UserError(f"{path} is not a readable NIfTI, NRRD or MetaImage volume: {cause}") from None
     axes = image.GetDimension()
     # Each layer of a 3D Slicer segmentation is a component.
     values = SimpleITK.GetArrayViewFromImage(image).reshape(*image.GetSize()[2::-1], -1)
     mask, notes = _mask(path, values, labels)
+    if filled := _fill_cavities(mask):
+        notes.append(f"Guessed: {counted(filled, 'voxel')} with vessel on all sides belong to it.")
     spacing_mm = np.array(image.GetSpacing()[:3]) * scale
     steps_mm = (np.reshape(image.GetDirection(), (axes, axes))[:3, :3] * spacing_mm).T[::-1]  # the array is z, y, x
     origin_mm = np.array(image.GetOrigin()[:3]) * scale
     voxels = np.argwhere(mask).astype(np.int32)
     wall_mm = origin_mm + _faces(mask, voxels, spacing_mm[::-1]) @ steps_mm
-    return Lumen(voxels, origin_mm, steps_mm, wall_mm, ROUGHNESS_VOXELS * float(np.median(spacing_mm)), FRAME, notes)
+    return Lumen(voxels, origin_mm, steps_mm, wall_mm, ROUGHNESS_VOXELS * float(np.linalg.norm(spacing_mm)), FRAME, notes)
+
+
+@contextmanager
+def _stderr_silenced() -> Iterator[None]:
+    """ITK's readers print their complaints from C++, past any Python setting."""
+    kept = os.dup(STDERR)
+    with open(os.devnull, "wb") as nowhere:
+        os.dup2(nowhere.fileno(), STDERR)
+    try:
+        yield
+    finally:
+        os.dup2(kept, STDERR)
+        os.close(kept)
 
 
 def _check_size(path: Path, size: tuple[int, ...], components: int) -> None:
@@ -72,6 +93,15 @@ def _mask(path: Path, values: np.ndarray, labels: Sequence[int]) -> tuple[np.nda
         )
     note = f"Guessed: all {len(found)} labels are vessels (see --label)."
     return mask, [note] * (len(found) > 1 and not labels)
+
+
+def _fill_cavities(mask: np.ndarray) -> int:
+    """One missed voxel would otherwise be a wall in the middle of the lumen. Returns how many were filled."""
+    box = mask[ndimage.find_objects(mask.view(np.uint8))[0]]
+    parts = ndimage.label(np.pad(~box, 1, constant_values=True))[0][1:-1, 1:-1, 1:-1]
+    cavities = parts > 1  # the first part is the outside
+    box |= cavities
+    return int(np.count_nonzero(cavities))
 
 
 def _faces(mask: np.ndarray, voxels: np.ndarray, spacing_mm: np.ndarray) -> np.ndarray:

@@ -4,15 +4,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from cathgym.scenarios.devices import DEFAULT_CATHETER, DEFAULT_GUIDEWIRE, MIN_INSERTION_MM, Device
+from cathgym.scenarios.anatomies.arch import SELECTIVE_CATHETER
+from cathgym.scenarios.devices import DEFAULT_GUIDEWIRE, MIN_INSERTION_MM, Device
 from cathgym.scenarios.tree import VesselTree
 
 SPARE_MM = 80.0  # of length, beyond the farthest target
 RUN_UP_MM = 70.0  # from the catheter's start to the first fork
 TARGET_MARGIN_MM = 40.0  # a target counts as a fork this far before it
 LEAD_MM, LEAD_SHARE = 18.0, 0.25  # of the wire at the start; at most this share of the way to the nearest target
-TIGHT_MM = 2.5  # a narrower mouth takes a tighter hook, and a softer wire follows it in
-TIGHT_HOOK = {"bend_deg": 100, "bend_radius_mm": 8, "soft_mm": 20, "transition_mm": 40}
+# A tip that turns into a side branch, at its full size.
+HOOKED_WIRE = DEFAULT_GUIDEWIRE.model_copy(update={"bend_deg": 100, "bend_radius_mm": 8, "soft_mm": 20, "transition_mm": 40})
 
 
 @dataclass(frozen=True)
@@ -44,12 +45,11 @@ def choose_devices(tree: VesselTree, routes: list[np.ndarray], nearest_mm: float
     lead_mm = min(LEAD_MM, LEAD_SHARE * (nearest_mm - start_mm))
     trunk_mm = np.floor(tree.along_mm[tree.branch_of == 0][-1])
     length_mm = np.ceil(tree.depth_mm[nodes].max() / 10) * 10 + SPARE_MM
-    wire = DEFAULT_GUIDEWIRE.model_copy(update=TIGHT_HOOK if narrowest < TIGHT_MM else {})
     guidewire, catheter = (
         _resized(device, diameter_mm, size.bend_scale, length_mm, min(round(inserted_mm), trunk_mm))
         for device, diameter_mm, inserted_mm in (
-            (wire, size.guidewire_mm, start_mm + lead_mm),
-            (DEFAULT_CATHETER, size.catheter_mm, start_mm),
+            (HOOKED_WIRE, size.guidewire_mm, start_mm + lead_mm),
+            (SELECTIVE_CATHETER, size.catheter_mm, start_mm),
         )
     )
     return guidewire, catheter, size.name

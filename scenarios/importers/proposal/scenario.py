@@ -18,7 +18,7 @@ from cathgym.scenarios.importers.units import check_unit
 from cathgym.scenarios.scenario import Scenario, SourceFrame, Target
 from cathgym.scenarios.tree import VesselTree
 
-STEPS_PER_MM, LEAST_STEPS = 3, 200
+STEPS_PER_MM, LEAST_STEPS = 5, 300
 BEHIND_START_MM = 25.0  # is still in view
 
 
@@ -28,8 +28,8 @@ def propose_scenario(
     """The scenario, and a line for each thing that was chosen, guessed or cut."""
     check_unit(anatomy, is_stated=True)
     graph = CurveGraph(anatomy, entry_mm)
-    entry, why_entry = choose_entry(graph, anatomy, entry_mm)
-    branches, loop_notes = RootedGraph(graph, entry).branches()
+    entry = choose_entry(graph, anatomy, entry_mm)
+    branches, loop_notes = RootedGraph(graph, entry.node, entry.heart).branches()
     tree = VesselTree(branches)
     if tree.along_mm[tree.branch_of == 0][-1] < MIN_INSERTION_MM:
         raise UserError(f"the entry's vessel, {branches[0].name!r}, is too short to hold a device: choose another --entry")
@@ -56,7 +56,7 @@ def propose_scenario(
         *anatomy.notes,
         *graph.notes,
         *loop_notes,
-        f"Entry: the end of {branches[0].name!r} at {place(tree.entry_mm)} in {anatomy.frame}; {why_entry} (see --entry).",
+        f"Entry: the end of {branches[0].name!r} at {place(tree.entry_mm)} in {anatomy.frame}; {entry.reason} (see --entry).",
         f"Targets: {stretches}; {why_targets} (see --target).",
         f"View: the vessels are centred{'' if scenario.is_flat else turned}.",
         f"Devices: a {guidewire.diameter_mm:g} mm guidewire ({size}) in a {catheter.diameter_mm:g} mm catheter, "

@@ -16,15 +16,16 @@ NARROWEST_MM = 0.5  # the least radius at a target
 PASSABLE_MM = 0.25  # the least radius of a narrowing on the way to it
 ROUNDING_MM = 0.01
 MAX_TARGETS = 8
+MAIN_SHARE = 0.5  # of the widest side branch's calibre; it is divided by the turns on the way
 FROM_MM, TO_MM = 15.0, 70.0  # along a branch, from where it has left its parent
 TO_RADII, LEAST_TO_MM = 20, 25.0  # a narrow branch's stretch ends sooner
 END_MM = 4.0  # kept clear at a branch's end
 LEAST_DEPTH_MM = 25.0  # from the entry; the wire starts almost that far in
-TRUNK_SHARE = 0.75  # of its length, from which the first vessel holds targets
+TRUNK_SHARE = 0.75  # of its length, from which a vessel with no branches holds targets
 NECK_MM = 120.0  # from the arch; forks farther on are in the head or the arm
 NECK_SHARE = 0.1  # of the arch's radius; narrower branches feed neither
-INFLOW_DEG, INFLOW_SHARE = 115.0, 0.7  # a branch that turns back so far, and is this wide for its parent, feeds it
-HEADING_NODES = 4
+INFLOW_DEG, INFLOW_SHARE = 90.0, 0.75  # a branch that turns back so far, and ends this wide beside the entry, is another inflow
+HEADING_NODES = 8
 
 
 @dataclass(frozen=True)
@@ -50,7 +51,7 @@ def choose_targets(tree: VesselTree, wanted: Sequence[str] = ()) -> tuple[tuple[
     if not offers:
         raise UserError(f"no branch is {limits}; if the file is not in mm, give --scale")
     if wanted:
-        chosen, reason = list(dict.fromkeys(wanted)), "as asked"
+        chosen, reason = list(dict.fromkeys(wanted)), "as stated"
     elif named := [name for name in sides if not is_unnamed(name)]:
         chosen, reason = named, "the named branches"
     elif neck := [name for name in _to_head_and_arms(tree) if name in offers]:
@@ -59,10 +60,13 @@ def choose_targets(tree: VesselTree, wanted: Sequence[str] = ()) -> tuple[tuple[
             forks = [tree.parents[tree.spans[b.name].start] for b in tree.branches if b.parent == name and b.name in neck]
             offers[name] = _offer(tree, name, max([exits[name], *forks]), narrowest) or offers[name]
     else:
-        inflows = _other_inflows(tree, exits)
-        downstream = [name for name in sides if name not in inflows] or sides
-        pool = downstream if len(downstream) > 2 else [name for name in offers if name in (names[0], *downstream)]
-        chosen, reason = sorted(pool, key=lambda name: -offers[name].calibre_mm)[:MAX_TARGETS], "the widest branches"
+        chosen, reason = _main_branches(tree, offers, _other_inflows(tree, exits)), "the main branches, by calibre"
+        if first_order := [name for name in chosen if _turns(tree, name) == 1]:  # past that fork it is a branch too
+            fork = int(tree.parents[tree.spans[first_order[0]].start])
+            if onward := _offer(tree, names[0], fork, narrowest):
+                offers[names[0]] = onward
+                chosen = [*chosen[: MAX_TARGETS - 1], names[0]]
+        chosen = chosen or [names[0]]
     stretches = {name: tree.along_mm[offers[name].nodes[[0, -1]]].round(1) for name in chosen}
     return tuple(Target(branch=name, from_mm=low, to_mm=high) for name, (low, high) in stretches.items()), reason
 
@@ -97,8 +101,8 @@ def _offer(tree: VesselTree, name: str, first: int, narrowest: np.ndarray) -> Of
     if not usable.any():
         return None
     room_mm = past_mm[usable][-1]
-    if span.start:
-        low, high = min(FROM_MM, room_mm / 2), np.clip(TO_RADII * np.median(radii), LEAST_TO_MM, TO_MM)
+    if first:
+        low, high = min(FROM_MM, room_mm / 2), np.clip(TO_RADII * np.median(radii[past_mm <= TO_MM]), LEAST_TO_MM, TO_MM)
     else:
         low, high = TRUNK_SHARE * room_mm, room_mm
     stretch = nodes[usable & (past_mm >= low) & (past_mm <= high)]
@@ -125,15 +129,29 @@ def _to_head_and_arms(tree: VesselTree) -> list[str]:
     ]
 
 
+def _turns(tree: VesselTree, name: str) -> int:
+    """How many times the way to a branch leaves the vessel that it is in."""
+    return len(np.unique(tree.branch_of[tree.route(tree.spans[name].start)])) - 1
+
+
+def _main_branches(tree: VesselTree, offers: dict[str, Offer], inflows: set[str]) -> list[str]:
+    """Side branches, those first that are wide and few turns from the entry."""
+    ranks = {name: offer.calibre_mm / turns for name, offer in offers.items() if (turns := _turns(tree, name))}
+    ranks = {name: rank for name, rank in ranks.items() if name not in inflows} or ranks
+    ranked = sorted(ranks, key=lambda name: -ranks[name])[:MAX_TARGETS]
+    return [name for name in ranked if ranks[name] >= MAIN_SHARE * ranks[ranked[0]]]
+
+
 def _other_inflows(tree: VesselTree, exits: dict[str, int]) -> set[str]:
     """Vessels such as the other vertebral artery, which a device could enter only against the flow, and their branches."""
     inflows: set[str] = set()
+    entry_mm = np.median(tree.nodes_mm[:HEADING_NODES, 3])
     for branch in tree.branches[1:]:
         span, left = tree.spans[branch.name], exits[branch.name]
         before = tree.nodes_mm[tree.route(int(tree.parents[span.start]))[-HEADING_NODES:]]
         after = tree.nodes_mm[left : span.stop][:HEADING_NODES]
         heading, onward = before[-1, :3] - before[0, :3], after[-1, :3] - before[-1, :3]
         turns_back = heading @ onward < np.cos(np.radians(INFLOW_DEG)) * np.linalg.norm(heading) * np.linalg.norm(onward)
-        if branch.parent in inflows or (turns_back and after[:, 3].mean() > INFLOW_SHARE * before[:, 3].mean()):
+        if branch.parent in inflows or (turns_back and np.median(tree.nodes_mm[left : span.stop, 3][-HEADING_NODES:]) > INFLOW_SHARE * entry_mm):
             inflows.add(branch.name)
     return inflows

@@ -7,7 +7,10 @@ from cathgym.scenarios.tree import VesselTree
 
 DIRECTIONS = 400  # over half a sphere, about 7° apart
 FORK_RADII, FORK_MM = 3.0, 10.0  # both ways are compared for the longer of these past a fork
-LENGTH_WEIGHT = 1.0  # of seeing the routes at their full length, against the forks
+STRETCH_NODES = 10  # over which foreshortening is judged
+OVERLAP_WEIGHT = 2.0  # of keeping other vessels from lying over the routes
+APART_MM = 5.0  # beyond their two widths; nearer nodes are of one vessel, or of a fork
+SAMPLED_NODES = 300
 FLAT_MM = 1e-6
 
 
@@ -21,10 +24,11 @@ def choose_view(tree: VesselTree, routes: list[np.ndarray], from_mm: float) -> t
         return np.array([*centre[:2], tree.nodes_mm[0, 2]]), np.eye(3)
     principal = np.linalg.eigh(np.cov(points.T))[1].T
     directions = _half_sphere() @ principal[::-1]  # the first is the flattest side, whatever the file's axes
-    steps = points[1:] - tree.nodes_mm[tree.parents[nodes[1:]], :3]
-    score = LENGTH_WEIGHT * _seen_mm(steps, directions).sum(axis=0) / np.linalg.norm(steps, axis=1).sum()
+    lengths = _unshortened(tree, nodes, directions)
+    score = lengths.mean(axis=0) + lengths.min(axis=0)
     if openings := [_opening(*ways, directions) for ways in _forks(tree, nodes)]:
         score += np.mean(openings, axis=0) + np.min(openings, axis=0)
+    score -= OVERLAP_WEIGHT * _hidden_share(tree.nodes_mm[nodes], tree.nodes_mm, directions)
     depth = directions[score.argmax()]
     down = points[0] - tree.nodes_mm[[route[-1] for route in routes], :3].mean(axis=0)
     down -= down @ depth * depth
@@ -46,6 +50,26 @@ def _half_sphere() -> np.ndarray:
 def _seen_mm(vectors: np.ndarray, directions: np.ndarray) -> np.ndarray:
     """The length of each vector as seen along each direction, which is the last axis."""
     return np.sqrt(np.maximum((vectors**2).sum(axis=-1, keepdims=True) - (vectors @ directions.T) ** 2, 0))
+
+
+def _unshortened(tree: VesselTree, nodes: np.ndarray, directions: np.ndarray) -> np.ndarray:
+    """For the stretch before each node, the share of its length that each direction shows."""
+    before = nodes
+    for _ in range(STRETCH_NODES):
+        before = np.maximum(tree.parents[before], 0)
+    chords = (tree.nodes_mm[nodes, :3] - tree.nodes_mm[before, :3])[nodes > 0]
+    return _seen_mm(chords, directions) / (np.linalg.norm(chords, axis=1, keepdims=True) + FLAT_MM)
+
+
+def _hidden_share(routes: np.ndarray, others: np.ndarray, directions: np.ndarray) -> np.ndarray:
+    """For each direction, the share of the routes' nodes that a vessel at another depth covers."""
+    routes, others = (rows[:: len(rows) // SAMPLED_NODES + 1] for rows in (routes, others))
+    hidden = np.zeros(len(directions))
+    for row in routes:
+        offsets, reach_mm = others[:, :3] - row[:3], others[:, 3] + row[3]
+        apart = np.linalg.norm(offsets, axis=1) > 2 * reach_mm + APART_MM
+        hidden += (_seen_mm(offsets[apart], directions) < reach_mm[apart, None]).any(axis=0)
+    return hidden / len(routes)
 
 
 def _forks(tree: VesselTree, nodes: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
