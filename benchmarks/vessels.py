@@ -81,7 +81,9 @@ def depths(
     for *centre, radius in rows:
         low, high = ((centre - origin + side * (radius + 2 * spacing)) / spacing for side in (-1, 1))
         box = tuple(slice(int(a), int(b) + 1) for a, b in zip(low, high, strict=True))
-        x, y, z = (index * step + start for index, step, start in zip(np.ogrid[box], spacing, origin - centre, strict=True))
+        x, y, z = (
+            index * step + start for index, step, start in zip(np.ogrid[box], spacing, origin - centre, strict=True)
+        )
         np.maximum(inside[box], radius - np.sqrt(x**2 + y**2 + z**2), out=inside[box])
     return inside, origin
 

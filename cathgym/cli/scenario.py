@@ -49,7 +49,9 @@ def import_(
         near = None if entry is None else np.asarray_chkfinite([*entry.split(","), 0][:3], float).reshape(3)
     except ValueError:
         raise UserError(f"--entry {entry!r} is not X,Y,Z") from None
-    scenario, notes = propose_scenario(out.stem, read_anatomy(source, scale, mm_per_px, label or ()), near, target or ())
+    scenario, notes = propose_scenario(
+        out.stem, read_anatomy(source, scale, mm_per_px, label or ()), near, target or ()
+    )
     write_whole(out, scenario_toml(scenario))
     print("\n".join([*notes, f"wrote {out}"]))
 

@@ -12,7 +12,7 @@ NUMBERED = re.compile(r"(curve( \d+)?|.*\(\d+\)(_\d+)?)?")  # the last is 3D Sli
 
 @dataclass(frozen=True, eq=False)
 class Anatomy:
-    """Loose curves, as branches with no parent, and whatever else the file states. All is in mm, in the file's frame."""
+    """Loose curves, as branches with no parent, and whatever else the file states. In mm, in the file's frame."""
 
     curves: list[Branch]
     frame: str = "the file's own coordinates"

@@ -94,7 +94,9 @@ class RootedGraph:
             branches.append(Branch(name, own_rows, None if parent is None else names[parent]))
         ending_at = {nodes[-1]: name for name, (nodes, _) in zip(names, vessels, strict=True)}
         notes = [
-            "Cut: a loop, " + (f"at the end of {ending_at[node]!r}, " if node in ending_at else "") + f"at {place(rows[node])}."
+            "Cut: a loop, "
+            + (f"at the end of {ending_at[node]!r}, " if node in ending_at else "")
+            + f"at {place(rows[node])}."
             for node in self.cuts
         ]
         return branches, notes
@@ -142,7 +144,7 @@ class RootedGraph:
 
 
 def _cut_loops(graph: CurveGraph, root: int) -> tuple[list[int], list[int]]:
-    """Each node is fed by the way of least resistance to flow. Where two ways meet, that vessel is cut at its far end."""
+    """Each node is fed by the way of least resistance. Where two ways meet, that vessel is cut at its far end."""
     resistance = graph.edges.copy()
     resistance.data = resistance.data / graph.rows[resistance.indices, 3] ** 4
     parents = csgraph.dijkstra(resistance, indices=root, return_predecessors=True)[1]

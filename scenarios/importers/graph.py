@@ -61,7 +61,7 @@ class CurveGraph:
         return one_way.maximum(one_way.T).tocsr()
 
     def _join(self) -> None:
-        """An end that lies on another centreline joins it. One that only touches a vessel joins it if nothing else does."""
+        """An end that lies on another centreline joins it. One that only touches a vessel does if it must."""
         points, curve_of, radii = self.rows[:, :3], self.curve_of, self.rows[:, 3]
         along = np.flatnonzero(curve_of[1:] == curve_of[:-1])
         breaks = np.flatnonzero(curve_of[1:] != curve_of[:-1])
@@ -98,8 +98,8 @@ class CurveGraph:
                 self.edges = self.edges + self._edges_of([(a, b)])
             else:
                 self.notes.append(
-                    f"Cut: a straight line of {arc_lengths(jump)[-1]:.0f} mm from {place(jump[0])} to {place(jump[1])}, "
-                    "dropped as a false chord that follows no vessel."
+                    f"Cut: a straight line of {arc_lengths(jump)[-1]:.0f} mm from {place(jump[0])} to "
+                    f"{place(jump[1])}, dropped as a false chord that follows no vessel."
                 )
 
     def _main_piece(self, near_mm: np.ndarray | None) -> np.ndarray:
@@ -115,7 +115,7 @@ class CurveGraph:
                 name = self.names[self.curve_of[lone][gaps.argmin()]]
                 raise UserError(
                     f"the tree is disconnected: {repr(name) if name else 'a curve'} lies {gaps.min():.1f} mm from the "
-                    f"rest, at {place(points[lone][gaps.argmin()])}; extend or remove it, or choose a piece with --entry"
+                    f"rest, at {place(points[lone][gaps.argmin()])}; extend or remove it, or pick a piece with --entry"
                 )
         else:
             main = part == part[np.linalg.norm(points - near_mm, axis=1).argmin()]

@@ -47,5 +47,7 @@ def read_polydata(path: Path) -> PolyData:
     if any(((cells < 0) | (cells >= len(points))).any() for cells in (edges, triangles)):
         raise UserError(f"{path} is damaged: a cell names a point that it does not hold")
     found = (data.GetPointData().GetArray(i) for i in range(data.GetPointData().GetNumberOfArrays()))
-    arrays = {array.GetName().lower(): vtk_to_numpy(array).astype(float) for array in found if array and array.GetName()}
+    arrays = {
+        array.GetName().lower(): vtk_to_numpy(array).astype(float) for array in found if array and array.GetName()
+    }
     return PolyData(points, edges, triangles, arrays)

@@ -74,7 +74,9 @@ def test_missing_radii_are_filled_in(imported, tmp_path, missing):
     assert "radius at 3 points" in imported.said
 
 
-@pytest.mark.parametrize(("unit_mm", "advice"), [(10, "--scale 10 "), (1000, "--scale 1000 "), (0.001, "--scale 0.001 ")])
+@pytest.mark.parametrize(
+    ("unit_mm", "advice"), [(10, "--scale 10 "), (1000, "--scale 1000 "), (0.001, "--scale 0.001 ")]
+)
 @pytest.mark.parametrize("curves", [FORK, list(ARCH.values())], ids=["fork", "arch"])
 def test_a_wrong_unit_is_named(cli, imported, tmp_path, curves, unit_mm, advice):
     path = write_vtp(tmp_path / "t.vtp", [rows / unit_mm for rows in curves])
@@ -152,7 +154,9 @@ def test_an_entry_in_ras_or_far_from_every_end_is_refused(cli, imported, tmp_pat
     said = cli("scenario", "import", folder, "--out", "s.toml", f"--entry={-x},{-y},{z}", fails=True)
     assert "LPS" in said and "RAS" in said
     assert entry_of(imported(folder, re.search(r"--entry=\S+", said)[0])) == pytest.approx(end, abs=1)
-    assert "from the nearest vessel end" in cli("scenario", "import", folder, "--out", "t.toml", "--entry=0,0,900", fails=True)
+    assert "from the nearest vessel end" in cli(
+        "scenario", "import", folder, "--out", "t.toml", "--entry=0,0,900", fails=True
+    )
 
 
 def test_the_user_chooses_targets(cli, imported, tmp_path):

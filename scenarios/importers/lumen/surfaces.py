@@ -87,7 +87,9 @@ def _welded(points: np.ndarray, triangles: np.ndarray, within: float) -> tuple[n
 def _caps(points: np.ndarray, triangles: np.ndarray) -> tuple[np.ndarray, int, bool]:
     """A fan of triangles over each opening; how many openings; and whether all triangles face the same way."""
     a, b = triangles.ravel(), np.roll(triangles, -1, axis=1).ravel()
-    _, edge_of, uses = np.unique(np.minimum(a, b) * len(points) + np.maximum(a, b), return_inverse=True, return_counts=True)
+    _, edge_of, uses = np.unique(
+        np.minimum(a, b) * len(points) + np.maximum(a, b), return_inverse=True, return_counts=True
+    )
     is_oriented = not np.bincount(edge_of, np.sign(a - b))[uses > 1].any()
     a, b = (ends[uses[edge_of] == 1].astype(np.int32) for ends in (a, b))
     rims = csgraph.connected_components(coo_array((np.ones(len(a)), (a, b)), shape=(len(points),) * 2), directed=False)

@@ -51,7 +51,9 @@ def read_volume(path: Path, scale: float, labels: Sequence[int] = ()) -> Lumen:
     origin_mm = np.array(image.GetOrigin()[:3]) * scale
     voxels = np.argwhere(mask).astype(np.int32)
     wall_mm = origin_mm + _faces(mask, voxels, spacing_mm[::-1]) @ steps_mm
-    return Lumen(voxels, origin_mm, steps_mm, wall_mm, ROUGHNESS_VOXELS * float(np.linalg.norm(spacing_mm)), FRAME, notes)
+    return Lumen(
+        voxels, origin_mm, steps_mm, wall_mm, ROUGHNESS_VOXELS * float(np.linalg.norm(spacing_mm)), FRAME, notes
+    )
 
 
 @contextmanager
@@ -86,7 +88,9 @@ def _mask(path: Path, values: np.ndarray, labels: Sequence[int]) -> tuple[np.nda
         plane[:] = chosen.any(axis=-1)
         found.update(np.unique(layers[chosen].round()).tolist())
     if not (count := np.count_nonzero(mask)):
-        raise UserError(f"{path} is an empty mask: no voxel holds " + (f"label {list(labels)}" if labels else "a label"))
+        raise UserError(
+            f"{path} is an empty mask: no voxel holds " + (f"label {list(labels)}" if labels else "a label")
+        )
     if count > MAX_LABELLED:
         raise UserError(
             f"{path} labels {count:,} voxels, past the limit of {MAX_LABELLED:,}: choose the vessels with --label"

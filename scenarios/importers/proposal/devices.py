@@ -11,9 +11,12 @@ from cathgym.scenarios.tree import VesselTree
 SPARE_MM = 80.0  # of length, beyond the farthest target
 RUN_UP_MM = 70.0  # from the catheter's start to the first fork
 TARGET_MARGIN_MM = 40.0  # a target counts as a fork this far before it
-LEAD_MM, LEAD_SHARE = 18.0, 0.25  # of the wire at the start; at most this share of the way to the nearest target
+LEAD_MM = (3.0, 18.0)  # of the wire at the start; the less, where it would otherwise have passed a fork
+FORK_MARGIN_MM = 12.0
 # A tip that turns into a side branch, at its full size.
-HOOKED_WIRE = DEFAULT_GUIDEWIRE.model_copy(update={"bend_deg": 100, "bend_radius_mm": 8, "soft_mm": 20, "transition_mm": 40})
+HOOKED_WIRE = DEFAULT_GUIDEWIRE.model_copy(
+    update={"bend_deg": 100, "bend_radius_mm": 8, "soft_mm": 20, "transition_mm": 40}
+)
 
 
 @dataclass(frozen=True)
@@ -41,12 +44,13 @@ def choose_devices(tree: VesselTree, routes: list[np.ndarray], nearest_mm: float
     narrowest, usual = tree.nodes_mm[nodes, 3].min(), np.median(tree.nodes_mm[nodes, 3])
     size = next(size for size in SIZES if narrowest >= size.narrowest_mm and usual >= size.usual_mm)
     first_fork_mm = min(tree.depth_mm[route[tree.branch_of[route] == 0][-1]] for route in routes)
-    start_mm = max(min(first_fork_mm, nearest_mm - TARGET_MARGIN_MM) - RUN_UP_MM, MIN_INSERTION_MM + 4)
-    lead_mm = min(LEAD_MM, LEAD_SHARE * (nearest_mm - start_mm))
+    clear_mm = min(first_fork_mm, nearest_mm - TARGET_MARGIN_MM)
+    start_mm = max(clear_mm - RUN_UP_MM, MIN_INSERTION_MM)
+    lead_mm = np.clip(min(first_fork_mm, nearest_mm) - start_mm - FORK_MARGIN_MM, *LEAD_MM)
     trunk_mm = np.floor(tree.along_mm[tree.branch_of == 0][-1])
     length_mm = np.ceil(tree.depth_mm[nodes].max() / 10) * 10 + SPARE_MM
     guidewire, catheter = (
-        _resized(device, diameter_mm, size.bend_scale, length_mm, min(round(inserted_mm), trunk_mm))
+        _resized(device, diameter_mm, size.bend_scale, length_mm, min(round(float(inserted_mm)), trunk_mm))
         for device, diameter_mm, inserted_mm in (
             (HOOKED_WIRE, size.guidewire_mm, start_mm + lead_mm),
             (SELECTIVE_CATHETER, size.catheter_mm, start_mm),

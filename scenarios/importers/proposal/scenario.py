@@ -32,7 +32,9 @@ def propose_scenario(
     branches, loop_notes = RootedGraph(graph, entry.node, entry.heart).branches()
     tree = VesselTree(branches)
     if tree.along_mm[tree.branch_of == 0][-1] < MIN_INSERTION_MM:
-        raise UserError(f"the entry's vessel, {branches[0].name!r}, is too short to hold a device: choose another --entry")
+        raise UserError(
+            f"the entry's vessel, {branches[0].name!r}, is too short to hold a device: choose another --entry"
+        )
     targets, why_targets = choose_targets(tree, target_names or [t for t in anatomy.targets if t in tree.spans])
     routes = [tree.route(_node(tree, target, target.to_mm)) for target in targets]
     nearest_mm = min(tree.depth_mm[_node(tree, target, target.from_mm)] for target in targets)
@@ -56,7 +58,8 @@ def propose_scenario(
         *anatomy.notes,
         *graph.notes,
         *loop_notes,
-        f"Entry: the end of {branches[0].name!r} at {place(tree.entry_mm)} in {anatomy.frame}; {entry.reason} (see --entry).",
+        f"Entry: the end of {branches[0].name!r} at {place(tree.entry_mm)} in {anatomy.frame}; "
+        f"{entry.reason} (see --entry).",
         f"Targets: {stretches}; {why_targets} (see --target).",
         f"View: the vessels are centred{'' if scenario.is_flat else turned}.",
         f"Devices: a {guidewire.diameter_mm:g} mm guidewire ({size}) in a {catheter.diameter_mm:g} mm catheter, "

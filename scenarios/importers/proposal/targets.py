@@ -18,13 +18,16 @@ ROUNDING_MM = 0.01
 MAX_TARGETS = 8
 MAIN_SHARE = 0.5  # of the widest side branch's calibre; it is divided by the turns on the way
 FROM_MM, TO_MM = 15.0, 70.0  # along a branch, from where it has left its parent
-TO_RADII, LEAST_TO_MM = 20, 25.0  # a narrow branch's stretch ends sooner
+FROM_RADII, TO_RADII, LEAST_MM = 5, 20, 6.0  # a narrow branch's stretch lies nearer, but beyond arrival from its parent
 END_MM = 4.0  # kept clear at a branch's end
-LEAST_DEPTH_MM = 25.0  # from the entry; the wire starts almost that far in
+LEAST_DEPTH_MM = 18.0  # from the entry; the wire starts almost within arrival of that
 TRUNK_SHARE = 0.75  # of its length, from which a vessel with no branches holds targets
 NECK_MM = 120.0  # from the arch; forks farther on are in the head or the arm
 NECK_SHARE = 0.1  # of the arch's radius; narrower branches feed neither
-INFLOW_DEG, INFLOW_SHARE = 90.0, 0.75  # a branch that turns back so far, and ends this wide beside the entry, is another inflow
+INFLOW_DEG, INFLOW_SHARE = (
+    90.0,
+    0.75,
+)  # a branch that turns back so far, and ends this wide beside the entry, is another inflow
 HEADING_NODES = 8
 
 
@@ -57,7 +60,9 @@ def choose_targets(tree: VesselTree, wanted: Sequence[str] = ()) -> tuple[tuple[
     elif neck := [name for name in _to_head_and_arms(tree) if name in offers]:
         chosen, reason = neck, "guessed to be the arch's branches to the head and arms"
         for name in chosen:  # before its last fork, a vessel such as the brachiocephalic trunk is still two
-            forks = [tree.parents[tree.spans[b.name].start] for b in tree.branches if b.parent == name and b.name in neck]
+            forks = [
+                tree.parents[tree.spans[b.name].start] for b in tree.branches if b.parent == name and b.name in neck
+            ]
             offers[name] = _offer(tree, name, max([exits[name], *forks]), narrowest) or offers[name]
     else:
         chosen, reason = _main_branches(tree, offers, _other_inflows(tree, exits)), "the main branches, by calibre"
@@ -102,7 +107,9 @@ def _offer(tree: VesselTree, name: str, first: int, narrowest: np.ndarray) -> Of
         return None
     room_mm = past_mm[usable][-1]
     if first:
-        low, high = min(FROM_MM, room_mm / 2), np.clip(TO_RADII * np.median(radii[past_mm <= TO_MM]), LEAST_TO_MM, TO_MM)
+        radius = np.median(radii[past_mm <= TO_MM])
+        low = min(np.clip(FROM_RADII * radius, LEAST_MM, FROM_MM), room_mm / 2)
+        high = np.clip(TO_RADII * radius, 2 * LEAST_MM, TO_MM)
     else:
         low, high = TRUNK_SHARE * room_mm, room_mm
     stretch = nodes[usable & (past_mm >= low) & (past_mm <= high)]
@@ -143,7 +150,7 @@ def _main_branches(tree: VesselTree, offers: dict[str, Offer], inflows: set[str]
 
 
 def _other_inflows(tree: VesselTree, exits: dict[str, int]) -> set[str]:
-    """Vessels such as the other vertebral artery, which a device could enter only against the flow, and their branches."""
+    """Vessels like the other vertebral artery, which a device would enter against the flow; and their branches."""
     inflows: set[str] = set()
     entry_mm = np.median(tree.nodes_mm[:HEADING_NODES, 3])
     for branch in tree.branches[1:]:
@@ -151,7 +158,11 @@ def _other_inflows(tree: VesselTree, exits: dict[str, int]) -> set[str]:
         before = tree.nodes_mm[tree.route(int(tree.parents[span.start]))[-HEADING_NODES:]]
         after = tree.nodes_mm[left : span.stop][:HEADING_NODES]
         heading, onward = before[-1, :3] - before[0, :3], after[-1, :3] - before[-1, :3]
-        turns_back = heading @ onward < np.cos(np.radians(INFLOW_DEG)) * np.linalg.norm(heading) * np.linalg.norm(onward)
-        if branch.parent in inflows or (turns_back and np.median(tree.nodes_mm[left : span.stop, 3][-HEADING_NODES:]) > INFLOW_SHARE * entry_mm):
+        turns_back = heading @ onward < np.cos(np.radians(INFLOW_DEG)) * np.linalg.norm(heading) * np.linalg.norm(
+            onward
+        )
+        if branch.parent in inflows or (
+            turns_back and np.median(tree.nodes_mm[left : span.stop, 3][-HEADING_NODES:]) > INFLOW_SHARE * entry_mm
+        ):
             inflows.add(branch.name)
     return inflows
