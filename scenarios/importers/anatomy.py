@@ -20,6 +20,7 @@ class Anatomy:
     entry_mm: np.ndarray | None = None  # where its author inserts the devices
     targets: tuple[str, ...] = ()  # the branches that its author aims at
     is_traced: bool = False  # by a program that draws a straight line where it finds no way
+    is_usually_cm: bool = False  # as SimVascular's files are
     notes: list[str] = field(default_factory=list)
 
 

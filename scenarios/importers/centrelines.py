@@ -51,12 +51,13 @@ def polydata_curves(path: Path, data: PolyData, scale: float) -> Anatomy:
     if radii is None or radii.ndim != 1:
         raise UserError(f"{path} has no radii: it needs a point array named MaximumInscribedSphereRadius or Radius")
     rows = np.column_stack([data.points, radii])
-    inflow_mm = rows[0, :3] * scale if "centerlineid" in data.arrays else None  # SimVascular starts at its inlet
+    is_simvascular = "centerlineid" in data.arrays  # its first point is the inlet
+    stated = {"inflow_mm": rows[0, :3] * scale, "is_usually_cm": True} if is_simvascular else {}
     edges = data.edges
     if len(np.unique(edges)) == edges.size:  # each step has its own copies of its points
         _, first, same = np.unique(data.points, axis=0, return_index=True, return_inverse=True)
         edges = first[same.ravel()][edges]
-    return anatomy_of(path, [("", rows[chain]) for chain in _chains(edges)], scale, inflow_mm=inflow_mm, is_traced=True)
+    return anatomy_of(path, [("", rows[chain]) for chain in _chains(edges)], scale, is_traced=True, **stated)
 
 
 def anatomy_of(path: Path, curves: Curves, scale: float, **stated: Any) -> Anatomy:

@@ -8,6 +8,7 @@ from cathgym.scenarios.importers.anatomy import Anatomy
 SPAN_MM, WIDEST_MM = (15.0, 2500.0), (0.45, 60.0)  # of the whole tree, and of its largest radius
 # Trees that are both shorter and narrower than one of these pairs: a brain's arteries in cm, an arch, a whole aorta.
 LIKELY_CM = ((20.0, np.inf), (36.0, 2.0), (70.0, 1.2))
+BODY_CM, ANEURYSM_CM = 80.0, 4.0  # a wider test, for a program that usually writes cm
 UNITS = {10: "cm", 1000: "metres", 0.001: "microns", 0.1: "tenths of a mm", 0.01: "hundredths of a mm"}
 
 
@@ -16,7 +17,8 @@ def check_unit(anatomy: Anatomy, is_stated: bool, scale: float = 1.0) -> None:
     rows = np.vstack([curve.rows_mm for curve in anatomy.curves])
     span, widest = np.ptp(rows[:, :3], axis=0).max(), rows[:, 3].max()
     is_possible = _is_possible(span, widest)
-    if is_possible and (is_stated or not _is_likely_cm(span, widest)):
+    is_doubtful = _is_likely_cm(span, widest) or (anatomy.is_usually_cm and span < BODY_CM and widest < ANEURYSM_CM)
+    if is_possible and (is_stated or not is_doubtful):
         return
     fitting = [u for u in UNITS if _is_possible(span * u, widest * u) and not _is_likely_cm(span * u, widest * u)]
     advice = "give --scale, the mm in one unit of the file"

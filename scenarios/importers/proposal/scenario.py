@@ -38,7 +38,7 @@ def propose_scenario(
     targets, why_targets = choose_targets(tree, target_names or [t for t in anatomy.targets if t in tree.spans])
     routes = [tree.route(_node(tree, target, target.to_mm)) for target in targets]
     nearest_mm = min(tree.depth_mm[_node(tree, target, target.from_mm)] for target in targets)
-    guidewire, catheter, size = choose_devices(tree, routes, nearest_mm)
+    size, guidewire, catheter, friction = choose_devices(tree, routes, nearest_mm)
     centre, axes = choose_view(tree, routes, catheter.start_mm - BEHIND_START_MM)
     moved = [np.column_stack([((b.rows_mm[:, :3] - centre) @ axes.T).round(6), b.rows_mm[:, 3]]) for b in branches]
     farthest_mm = max(tree.depth_mm[route[-1]] for route in routes)
@@ -48,6 +48,7 @@ def propose_scenario(
         targets,
         guidewire,
         catheter,
+        friction=friction,
         max_steps=max(int(STEPS_PER_MM * (farthest_mm - catheter.start_mm)), LEAST_STEPS),
         source=SourceFrame(origin_mm=centre.round(6).tolist(), axes=axes.round(9).tolist()),
     )
