@@ -24,6 +24,7 @@ CORNER_RADII = 1.7  # this near its last cell, a path leaves the axis for the ri
 BUMP_RADII, BUMP_CELLS = 0.6, 1.5  # a path that ends less than their sum outside earlier vessels is a bump in the wall
 WEDGE_SLOPE = 0.25  # a radius that grows faster than this is that of a slanted cut or a bulge, not of a tube
 ONWARD_SHARE = 0.6  # of a tube's radius: an end this wide, and this far from its axis, continues it
+NEAR_RADII = 3.0  # a tube within so many of its radii sets the scale by which an end is judged
 PRONG_RADII = 5.0  # a flattened end splits into short prongs, up to this many of their radii apart
 MEETING_RADII, OPEN_SHARE = 6.0, 0.5  # an end joins a centreline this near, if the way keeps this share of its radius
 MAX_PATHS = 5000
@@ -97,7 +98,7 @@ def _paths(path: Path, cells: np.ndarray, edges: csr_array, cell_mm: float) -> l
         for row in _thinned(rows[~is_passed[nodes]], 0.5):
             is_passed[nearby.query_ball_point(row[:3], PASSED_RADII * row[3] + PASSED_CELLS * cell_mm)] = True
         end = _end_of_tube(rows, cell_mm)
-        if _is_vessel(rows[end:], tubes, cell_mm):
+        if _is_vessel(rows[end:], tubes, nearby, cell_mm):
             on_path.update(nodes[end:])
             paths.append(rows[end:][::-1])
             tubes = np.vstack([tubes, rows[end:]])
@@ -117,19 +118,20 @@ def _end_of_tube(rows: np.ndarray, cell_mm: float) -> int:
     return end
 
 
-def _is_vessel(rows: np.ndarray, tubes: np.ndarray, cell_mm: float) -> bool:
+def _is_vessel(rows: np.ndarray, tubes: np.ndarray, cells: KDTree, cell_mm: float) -> bool:
     """Whether a path's end, its first row, lies well outside the earlier tubes, or carries one on at its full width."""
     end = rows[0]
     gaps = np.linalg.norm(tubes[:, :3] - end[:3], axis=1)
     nearest = np.argmin(gaps - tubes[:, 3])
     gap, radius = gaps[nearest] - BUMP_CELLS * cell_mm, tubes[nearest, 3]
-    widest = max(rows[:, 3].max(), tubes[gaps < PRONG_RADII * tubes[:, 3], 3].max(initial=0))
-    if end[3] > ONWARD_SHARE * widest and gap > ONWARD_SHARE * radius:
+    widest = tubes[gaps < NEAR_RADII * tubes[:, 3], 3].max(initial=radius)
+    if end[3] > ONWARD_SHARE * max(widest, rows[:, 3].max()) and gap > ONWARD_SHARE * radius:
         return True
     width = min(2 * widest, PRONG_RADII * end[3])
     fork = int(np.argmax((cdist(rows[:, :3], tubes[:, :3]) < tubes[:, 3]).any(axis=1)))
-    is_prong = gap < width and arc_lengths(rows)[fork] < 2 * width
-    return not is_prong and gap - radius > BUMP_RADII * max(end[3], radius)
+    is_open = cells.query(np.linspace(end[:3], tubes[nearest, :3], 10))[0].max() < cell_mm  # no wall lies between
+    is_prong = is_open and gap < width and arc_lengths(rows)[fork] < 2 * width
+    return not is_prong and gap - radius > BUMP_RADII * max(end[3], radius / 2)
 
 
 def _thinned(rows: np.ndarray, radii: float) -> np.ndarray:
