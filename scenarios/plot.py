@@ -95,6 +95,5 @@ def _name_branches(axes: Axes, scenario: Scenario) -> None:
         taken = np.vstack([taken, [*places[best, 0], *half]])
         colour = "#d6246e" if name in aimed_at else "black"
         line = {"arrowstyle": "-", "linewidth": 0.4, "color": colour, "shrinkA": 0, "shrinkB": 0}
-        text = {"fontsize": NAME_POINTS, "color": colour, "ha": "center", "va": "center", "parse_math": False}
-        label = axes.annotate(name, nodes[end], offsets[best], textcoords="offset points", arrowprops=line, **text)
-        label.set_in_layout(False)
+        label = axes.annotate(name, nodes[end], offsets[best], textcoords="offset points", arrowprops=line)
+        label.set(fontsize=NAME_POINTS, color=colour, ha="center", va="center", parse_math=False, in_layout=False)

@@ -18,7 +18,8 @@ MAX_NAME = 80  # letters of a file's name
 
 def scenario_markups(scenario: Scenario) -> dict[str, str]:
     """A curve for each branch, in a folder that `scenario import` reads again; the entry; and the targets."""
-    tree, files = scenario.tree, {}
+    tree = scenario.tree
+    files: dict[str, str] = {}
     for name, span in tree.spans.items():
         radius = {"name": "Radius", "units": "mm", "controlPointValues": tree.nodes_mm[span, 3].round(3).tolist()}
         curve = _markup(scenario, "Curve", name, tree.nodes_mm[span], GREY) | {"measurements": [radius]}

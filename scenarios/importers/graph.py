@@ -128,7 +128,7 @@ class CurveGraph:
 
     def _stubs(self) -> np.ndarray:
         is_stub = np.zeros(len(self.rows), bool)
-        for end in np.flatnonzero(self.degrees == 1):
+        for end in np.flatnonzero(self.degrees == 1).tolist():
             *nodes, fork = run = self.run_from(end)
             is_short = arc_lengths(self.rows[run])[-1] < max(STUB_MM, STUB_RADII * self.rows[fork, 3])
             is_stub[nodes] = is_short and len(self.neighbours(fork)) > 2

@@ -147,3 +147,14 @@ def test_our_centreline_of_a_real_bifurcation_is_vmtks(cli, shared):
     theirs = read_anatomy(shared / "anatomy/surfaces/bifurcation_centreline.vtp").curves
     off_mm, radius_error = errors(rows_in_file(load_scenario("s.toml")), np.vstack([c.rows_mm for c in theirs]))
     assert off_mm < 0.5 and radius_error < 0.1
+
+
+def test_a_vessel_that_closes_a_loop_at_a_fork_is_kept(cli, tmp_path):
+    """The two ways meet where the thin one ends, so its end lies against the other's wall."""
+    bypass = line((0, 10, 0, 1.5), (20, 20, 0, 1.5), (20, 50, 0, 1.5), (0, 60, 0, 1.5), step=0.5)
+    narrowed = line((0, 0, 0, 4), (0, 12, 0, 4), (0, 16, 0, 1.3), (0, 58, 0, 1.3), (0, 62, 0, 3), (0, 120, 0, 3))
+    inside, origin = depths([narrowed, bypass], [0.5] * 3)
+    path = write_volume(tmp_path / "t.mha", np.uint8(inside > 0), [0.5] * 3, origin)
+    cli("scenario", "import", path, "--out", "s.toml")
+    found = rows_in_file(load_scenario("s.toml"))
+    assert errors(found, bypass)[0] < 0.5 and errors(found, narrowed[20:55])[0] < 0.5

@@ -83,7 +83,9 @@ def _paths(path: Path, cells: np.ndarray, edges: csr_array, cell_mm: float) -> l
     root, costs = int(radii.argmax()), edges.copy()
     costs.data /= radii[costs.indices] ** CENTRING_POWER
     parents = csgraph.dijkstra(costs, indices=root, return_predecessors=True)[1]
-    farthest_first = np.argsort(-csgraph.dijkstra(edges, indices=root))
+    # Farthest along these same paths, so that in a loop the first tip is where they meet.
+    steps = csgraph.reconstruct_path(edges, parents)
+    farthest_first = np.argsort(-csgraph.dijkstra(steps, indices=root))
     nearby, is_passed, on_path = KDTree(points, balanced_tree=False), np.zeros(len(cells), bool), {root}
     paths, tubes, tried = [], cells[[root]], 0
     for tip in farthest_first.tolist():
@@ -119,8 +121,10 @@ def _end_of_tube(rows: np.ndarray, cell_mm: float) -> int:
 
 
 def _is_vessel(rows: np.ndarray, tubes: np.ndarray, cells: KDTree, cell_mm: float) -> bool:
-    """Whether a path's end, its first row, lies well outside the earlier tubes, or carries one on at its full width."""
-    end = rows[0]
+    """Whether a path, from its end inward, lies well outside the earlier tubes, or carries one on at full width."""
+    end, outside_mm = rows[0], (cdist(rows[:, :3], tubes[:, :3]) - tubes[:, 3]).min(axis=1)
+    if (outside_mm > PRONG_RADII * np.maximum(rows[:, 3], cell_mm)).any():  # one that closes a loop ends near a tube
+        return True
     gaps = np.linalg.norm(tubes[:, :3] - end[:3], axis=1)
     nearest = np.argmin(gaps - tubes[:, 3])
     gap, radius = gaps[nearest] - BUMP_CELLS * cell_mm, tubes[nearest, 3]
@@ -128,7 +132,7 @@ def _is_vessel(rows: np.ndarray, tubes: np.ndarray, cells: KDTree, cell_mm: floa
     if end[3] > ONWARD_SHARE * max(widest, rows[:, 3].max()) and gap > ONWARD_SHARE * radius:
         return True
     width = min(2 * widest, PRONG_RADII * end[3])
-    fork = int(np.argmax((cdist(rows[:, :3], tubes[:, :3]) < tubes[:, 3]).any(axis=1)))
+    fork = int(np.argmax(outside_mm < 0))
     is_open = cells.query(np.linspace(end[:3], tubes[nearest, :3], 10))[0].max() < cell_mm  # no wall lies between
     is_prong = is_open and gap < width and arc_lengths(rows)[fork] < 2 * width
     return not is_prong and gap - radius > BUMP_RADII * max(end[3], radius / 2)

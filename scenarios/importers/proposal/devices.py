@@ -29,13 +29,12 @@ def _thinned(device: Device, diameter_mm: float, bend_deg: float, bend_radius_mm
     return Device(**device.model_dump() | changes)
 
 
-# The tips' shapes and the frictions are assumed. Microdevices are coated, and slide more easily.
+# The tips' shapes, the catheter's stiffness and the frictions are assumed. Microdevices are coated, and slide more easily.
 WIRE = DEFAULT_GUIDEWIRE.model_copy(update={"soft_mm": 20.0, "transition_mm": 40.0})
-STANDARD = DeviceSet("0.035 in", _thinned(WIRE, 0.89, 100, 8), _thinned(DEFAULT_CATHETER, 1.8, 75, 13), 0.1)
-SMALL = DeviceSet("0.018 in", _thinned(WIRE, 0.46, 100, 6), _thinned(DEFAULT_CATHETER, 1.0, 75, 10), 0.1)
-MICRO = DeviceSet(
-    "0.014 in", _thinned(WIRE, 0.36, 72, 8), _thinned(DEFAULT_CATHETER, 0.7, 30, 16, straight_end_mm=1), 0.02
-)
+CATHETER = DEFAULT_CATHETER.model_copy(update={"stiffness_n_mm2": 450.0, "tip_stiffness_n_mm2": 150.0})
+STANDARD = DeviceSet("0.035 in", _thinned(WIRE, 0.89, 100, 8), _thinned(CATHETER, 1.8, 75, 13), 0.1)
+SMALL = DeviceSet("0.018 in", _thinned(WIRE, 0.46, 100, 6), _thinned(CATHETER, 1.0, 75, 10), 0.1)
+MICRO = DeviceSet("0.014 in", _thinned(WIRE, 0.36, 72, 8), _thinned(CATHETER, 0.7, 30, 16, straight_end_mm=1), 0.02)
 STANDARD_NARROWEST_MM, SMALL_NARROWEST_MM = 1.2, 0.7  # the least radius on the way that each set needs
 MICRO_USUAL_MM = 2.2  # a way whose median radius is less takes microdevices
 

@@ -36,7 +36,7 @@ def choose_entry(graph: CurveGraph, anatomy: Anatomy, near_mm: np.ndarray | None
     def nearest(point_mm: np.ndarray) -> int:
         return int(ends[np.linalg.norm(graph.rows[ends, :3] - point_mm, axis=1).argmin()])
 
-    calibres = {int(end): _calibre(graph, end) for end in ends}
+    calibres = {end: _calibre(graph, end) for end in ends.tolist()}
     # Of ends that are equally wide, as in a printed phantom, the inflow is the one that the others spread away from.
     alike = [end for end, calibre in calibres.items() if calibre >= ALIKE_SHARE * max(calibres.values())]
     widest = max(alike, key=lambda end: np.linalg.norm(graph.rows[ends, :3] - graph.rows[end, :3], axis=1).mean())
