@@ -46,6 +46,8 @@ def test_a_surface_gives_its_centrelines(cli, tmp_path, suffix, flaw):
     triangles[:: 3 if flaw == "mixed facing" else 1] = triangles[:: 3 if flaw == "mixed facing" else 1, ::-1]
     path = tmp_path / f"t.{'stl' if suffix == 'vtp' else suffix}"
     trimesh.Trimesh(points, triangles, process=False).export(path)
+    if suffix == "obj":
+        path.write_bytes("# Gefäß\n".encode("latin-1") + path.read_bytes())
     if suffix == "vtp":
         reader, writer = vtk.vtkSTLReader(), vtk.vtkXMLPolyDataWriter()
         reader.SetFileName(str(path))
@@ -101,6 +103,15 @@ def text(name, content):
     return lambda folder: (folder / name).write_bytes(content) and folder / name
 
 
+def cut_short(name):
+    def make(folder):
+        inside, origin = depths(SMALL_FORK, [0.8] * 3)
+        whole = write_volume(folder / name, np.uint8(inside > 0), [0.8] * 3, origin).read_bytes()
+        return text(name, whole[: len(whole) * 2 // 3])(folder)
+
+    return make
+
+
 def huge_stl(folder):
     with (folder / "t.stl").open("wb") as file:
         file.write(bytes(80) + (5_000_000).to_bytes(4, "little"))
@@ -126,6 +137,9 @@ HUGE_NRRD = b"NRRD0004\ntype: uchar\ndimension: 3\nsizes: 2000 2000 2000\nencodi
         (volume(np.zeros((9, 9, 9), np.uint8)), "empty mask"),
         (volume(np.arange(1000, dtype=np.int16).reshape(10, 10, 10)), "grey levels"),
         (volume(np.ones((9, 9, 1), np.uint8)), "not one 3-D volume"),
+        (volume(np.uint8(np.random.default_rng(0).random((30, 30, 30)) > 0.6)), "like noise"),
+        (cut_short("t.nii"), "cut short"),
+        (cut_short("t.nii.gz"), "cut short"),
         (text("t.nrrd", HUGE_NRRD), "past the limit"),
         (text("t.nii", b"not a volume"), "not a readable"),
         (text("t.mha", b"ObjectType = Image\nNDims = 3\n"), "not a readable"),

@@ -35,17 +35,15 @@ def read_surface(path: Path, scale: float) -> Lumen:
         _check_count(path, count)
     try:
         mesh = trimesh.load_mesh(path, process=False, skip_materials=True)
-        points, triangles = np.asarray(mesh.vertices, float), np.asarray(mesh.faces, int).reshape(-1, 3)
-        points[triangles]
+        corners = np.asarray(mesh.vertices, float).reshape(-1, 3)[np.asarray(mesh.faces, int).ravel()]
     except Exception as error:  # each of its parsers fails in its own way
-        kind = path.suffix[1:].upper()
-        raise UserError(f"{path} is not a readable {kind} surface ({type(error).__name__}): is it cut short?") from None
-    return surface_lumen(path, points * scale, triangles)
+        raise UserError(f"{path} is not a readable {path.suffix[1:].upper()} surface: is it cut short?") from error
+    return surface_lumen(path, corners * scale, np.arange(len(corners)).reshape(-1, 3))
 
 
 def surface_lumen(path: Path, points: np.ndarray, triangles: np.ndarray) -> Lumen:
     _check_count(path, len(triangles))
-    if not len(triangles) or points.ndim != 2 or points.shape[1] != 3:
+    if not len(triangles):
         raise UserError(f"{path} holds no triangles: it is empty, cut short or not a surface")
     if not np.isfinite(points).all():
         raise UserError(f"{path} holds a point that is not a finite number")

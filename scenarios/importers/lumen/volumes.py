@@ -1,10 +1,13 @@
 """The inside of a label volume, placed by its spacing and orientation."""
 
+import gzip
 import math
 import os
+import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from scipy import ndimage
@@ -19,6 +22,8 @@ MAX_LABELLED = 30_000_000  # a whole aorta in voxels of 0.25 mm has two thirds o
 MAX_LABELS = 200  # more values than this are a scan's grey levels
 SAMPLED_VOXELS = 1_000_000
 ROUGHNESS_VOXELS = 0.2  # of a voxel's diagonal; measured on drawn tubes
+# Noise fills this share of a box over so many voxels a side, yet each voxel has so many faces on the wall.
+NOISE_SHARE, NOISE_SIDE, NOISE_FACES = 0.1, 20, 1.5
 STDERR = 2
 FRAME = "LPS, from the volume's header (3D Slicer shows RAS)"
 
@@ -36,8 +41,10 @@ def read_volume(path: Path, scale: float, labels: Sequence[int] = ()) -> Lumen:
         with _stderr_silenced():
             reader.ReadImageInformation()
             _check_size(path, reader.GetSize(), reader.GetNumberOfComponents())
+            if reader.HasMetaDataKey("vox_offset"):
+                _check_nifti_length(path, reader)
             image = reader.Execute()
-    except RuntimeError as error:
+    except (RuntimeError, EOFError, gzip.BadGzipFile, zlib.error) as error:
         cause = "its axes are not at right angles" if "orthonormal" in str(error) else "is it cut short?"
         raise UserError(f"{path} is not a readable NIfTI, NRRD or MetaImage volume: {cause}") from None
     axes = image.GetDimension()
@@ -51,6 +58,10 @@ def read_volume(path: Path, scale: float, labels: Sequence[int] = ()) -> Lumen:
     origin_mm = np.array(image.GetOrigin()[:3]) * scale
     voxels = np.argwhere(mask).astype(np.int32)
     wall_mm = origin_mm + _faces(mask, voxels, spacing_mm[::-1]) @ steps_mm
+    sides = np.ptp(voxels, axis=0) + 1
+    is_dense = sides.min() > NOISE_SIDE and len(voxels) > NOISE_SHARE * math.prod(sides.tolist())
+    if is_dense and len(wall_mm) > NOISE_FACES * len(voxels):
+        raise UserError(f"{path} is not a vessel: its voxels are scattered like noise")
     return Lumen(
         voxels, origin_mm, steps_mm, wall_mm, ROUGHNESS_VOXELS * float(np.linalg.norm(spacing_mm)), FRAME, notes
     )
@@ -75,6 +86,14 @@ def _check_size(path: Path, size: tuple[int, ...], components: int) -> None:
         raise UserError(f"{path} is {shown}, not one 3-D volume")
     if math.prod(size) * components > MAX_VOXELS:
         raise UserError(f"{path} is {shown}, past the limit of {MAX_VOXELS:,} voxels: crop it to the vessels")
+
+
+def _check_nifti_length(path: Path, reader: Any) -> None:
+    """ITK reads what is missing from a NIfTI file as zeros."""
+    offset, bits = (int(float(reader.GetMetaData(key))) for key in ("vox_offset", "bitpix"))
+    with (gzip.open if path.suffix.lower() == ".gz" else open)(path, "rb") as file:
+        if file.seek(0, os.SEEK_END) < offset + math.prod(reader.GetSize()) * bits // 8:
+            raise EOFError
 
 
 def _mask(path: Path, values: np.ndarray, labels: Sequence[int]) -> tuple[np.ndarray, list[str]]:

@@ -29,7 +29,7 @@ def _thinned(device: Device, diameter_mm: float, bend_deg: float, bend_radius_mm
     return Device(**device.model_dump() | changes)
 
 
-# The tips' shapes, the catheter's stiffness and the frictions are assumed. Microdevices are coated, and slide more easily.
+# The tips' shapes, the catheter's stiffness and the frictions are assumed. Microdevices are coated, so they slide.
 WIRE = DEFAULT_GUIDEWIRE.model_copy(update={"soft_mm": 20.0, "transition_mm": 40.0})
 CATHETER = DEFAULT_CATHETER.model_copy(update={"stiffness_n_mm2": 450.0, "tip_stiffness_n_mm2": 150.0})
 STANDARD = DeviceSet("0.035 in", _thinned(WIRE, 0.89, 100, 8), _thinned(CATHETER, 1.8, 75, 13), 0.1)
