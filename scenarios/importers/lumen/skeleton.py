@@ -51,7 +51,7 @@ def extract_anatomy(path: Path, lumen: Lumen) -> Anatomy:
     if sum(arc_lengths(rows)[-1] for rows in curves) < LEAST_RADII_LONG * cells[:, 3].max() or not len(sample):
         raise UserError(f"{path} is not a vessel: it is a lump, hardly longer than it is wide")
     curves = [np.add(rows, (0, 0, 0, lumen.roughness_mm)) for rows in _with_loops_closed(curves, wall, cell_mm)]
-    gaps_mm, radii_mm = wall_gaps(curves, sample)
+    gaps_mm, radii_mm = _wall_gaps(curves, sample)
     fitting = np.mean(gaps_mm < FITTING_RADII * radii_mm + 2 * lumen.roughness_mm)
     if fitting < LEAST_FITTING or np.median(np.concatenate([_flatness(rows, wall) for rows in curves])) > FLATTEST:
         raise UserError(
@@ -66,7 +66,7 @@ def extract_anatomy(path: Path, lumen: Lumen) -> Anatomy:
     return Anatomy([Branch("", rows) for rows in curves], lumen.frame, notes=notes)
 
 
-def wall_gaps(curves: list[np.ndarray], points_mm: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _wall_gaps(curves: list[np.ndarray], points_mm: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Each point's distance from the wall of the curves' tubes, and the radius of the tube there."""
     rows = np.vstack(curves)
     gaps, radii = [], []
