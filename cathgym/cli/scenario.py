@@ -1,4 +1,4 @@
-"""scenario import and show."""
+"""scenario import, show and export."""
 
 from pathlib import Path
 from typing import Annotated
@@ -14,28 +14,44 @@ app = c.group("Bring in your own anatomy, and look at scenarios.")
 @app.command("import")
 def import_(
     source: Annotated[
-        Path, Argument(metavar="INPUT", help="A folder of .mrk.json, or a .mrk.json, .vtp, .swc or image.")
+        Path,
+        Argument(
+            metavar="INPUT",
+            help="Centrelines (.mrk.json or a folder of them, .vtp, .vtk, .swc), a surface (.stl, .obj, .ply, .vtp), "
+            "a label volume (.nii, .nii.gz, .nrrd, .mha), or an image of a flat phantom.",
+        ),
     ],
     out: Annotated[Path, Option(help="The TOML file to write.")],
     mm_per_px: c.MmPerPx = None,
-    scale: Annotated[float, Option(min=1e-9, max=1e9, help="Millimetres in one unit of the file.")] = 1.0,
-    entry: Annotated[str | None, Option(help="X,Y,Z in mm: the devices enter at the vessel end nearest it.")] = None,
+    scale: Annotated[
+        float | None, Option(min=1e-9, max=1e9, help="Millimetres in one unit of the file.", show_default="1")
+    ] = None,
+    entry: Annotated[
+        str | None,
+        Option(help="X,Y,Z in mm, in the file's frame (LPS for 3D Slicer and volumes): the vessel end to enter at."),
+    ] = None,
+    target: Annotated[list[str] | None, Option(help="A branch to put a target in. Repeat it for more.")] = None,
+    label: Annotated[
+        list[int] | None, Option(help="A label of the volume that is vessel. Repeat it for more.", show_default="all")
+    ] = None,
 ) -> None:
-    """Join centrelines into a scenario, with a proposed entry, targets, view and devices."""
+    """Turn your anatomy into a scenario, with a proposed entry, targets, view and devices."""
     import numpy as np
 
     from cathgym.scenarios.files import scenario_toml
-    from cathgym.scenarios.importers.centrelines import read_curves
     from cathgym.scenarios.importers.proposal import propose_scenario
+    from cathgym.scenarios.importers.sources import read_anatomy
     from cathgym.storage.claims import check_output
     from cathgym.storage.output import write_whole
 
     check_output(out, inputs=[source])
     try:
-        near = None if entry is None else np.array([*entry.split(","), 0][:3], float).reshape(3)
+        near = None if entry is None else np.asarray_chkfinite([*entry.split(","), 0][:3], float).reshape(3)
     except ValueError:
         raise UserError(f"--entry {entry!r} is not X,Y,Z") from None
-    scenario, notes = propose_scenario(out.stem, read_curves(source, scale, mm_per_px), near)
+    scenario, notes = propose_scenario(
+        out.stem, read_anatomy(source, scale, mm_per_px, label or ()), near, target or ()
+    )
     write_whole(out, scenario_toml(scenario))
     print("\n".join([*notes, f"wrote {out}"]))
 
@@ -56,3 +72,33 @@ def show(
         raise UserError(f"{out} must end in .png, .pdf or .svg")
     draw_scenario(loaded, out)
     print(f"wrote {out}: {len(loaded.tree.branches)} branches, {len(loaded.targets)} target stretches")
+
+
+@app.command()
+def export(
+    scenario: Annotated[str, Argument(metavar="FILE", help="A scenario file, phantom, or arch-N.")],
+    out: Annotated[Path, Option(help="A new or empty folder.")],
+    policy: Annotated[
+        str | None, Option(help="Also play one episode of this policy on true state, and export its trajectory.")
+    ] = None,
+    seed: Annotated[int, Option(min=0, max=2**32 - 1, help="Of that episode.")] = 0,
+) -> None:
+    """Write a scenario as 3D Slicer markups, in the frame of the file that it was imported from."""
+    from cathgym.scenarios import load_scenario
+    from cathgym.scenarios.slicer import scenario_markups, trajectory_markups
+    from cathgym.storage.folders import filling, new_folder
+    from cathgym.storage.output import write_whole
+
+    loaded = load_scenario(scenario)
+    with new_folder(out):
+        files = scenario_markups(loaded)
+        if policy is not None:
+            from cathgym.agents.evaluation.trajectory import play_trajectory
+
+            episode, tips_mm, device_mm = play_trajectory(policy, loaded, seed)
+            files |= trajectory_markups(loaded, tips_mm, device_mm)
+            print(f"{policy} {'reached' if episode.success else 'missed'} a target in {episode.branch!r}")
+        with filling(out) as draft:
+            for name, text in files.items():
+                write_whole(draft / name, text)
+    print(f"wrote {len(files)} markups files in {out}: drag the folder onto 3D Slicer")
