@@ -79,3 +79,17 @@ def write_figure(path: Path, figure: Any, kind: str | None = None, **options: An
     drawn = io.BytesIO()
     figure.savefig(drawn, format=path.suffix[1:].lower(), **options)
     write_whole(path, drawn.getvalue(), kind)
+
+
+@contextmanager
+def stderr_discarded() -> Iterator[None]:
+    """For libraries that print their complaints from C, past any Python setting."""
+    stderr = 2
+    kept = os.dup(stderr)
+    try:
+        with open(os.devnull, "wb") as nowhere:
+            os.dup2(nowhere.fileno(), stderr)
+        yield
+    finally:
+        os.dup2(kept, stderr)
+        os.close(kept)

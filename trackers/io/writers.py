@@ -1,7 +1,6 @@
 """What `cathgym track` writes: the table of tips and the overlay."""
 
 import io
-import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -16,7 +15,7 @@ from cathgym.storage.claims import Inputs
 from cathgym.storage.folders import locked_file
 from cathgym.storage.growing import Lines, unfinished_name
 from cathgym.storage.marks import mark
-from cathgym.storage.output import drafting, settle, writing_to
+from cathgym.storage.output import drafting, settle, stderr_discarded, writing_to
 from cathgym.trackers.io.sources import DEFAULT_FPS, Frame
 from cathgym.trackers.types import DEVICES, TrackResult
 
@@ -138,7 +137,7 @@ class Movie:
         self._draft.touch()  # where the folder is at fault, this says why
         cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_SILENT)  # it would print each frame that fails
         codec = cv2.VideoWriter_fourcc(*CODECS[self._suffix])
-        with _stderr_discarded():  # OpenCV complains that WebM has no codec tags, and then writes it correctly
+        with stderr_discarded():  # OpenCV complains that WebM has no codec tags, and then writes it correctly
             writer = cv2.VideoWriter(str(self._draft.resolve()), cv2.CAP_FFMPEG, codec, self._fps(), size)
         if not writer.isOpened():
             raise OSError(f"OpenCV cannot start a {CODECS[self._suffix]} video of {size[0]}x{size[1]} px there")
@@ -157,16 +156,3 @@ def _frames_in(path: Path) -> int:
     frames = sum(1 for _ in iter(capture.grab, False))
     capture.release()
     return frames
-
-
-@contextmanager
-def _stderr_discarded() -> Iterator[None]:
-    stderr = 2
-    saved = os.dup(stderr)
-    try:
-        with open(os.devnull, "w") as nowhere:
-            os.dup2(nowhere.fileno(), stderr)
-        yield
-    finally:
-        os.dup2(saved, stderr)
-        os.close(saved)

@@ -104,7 +104,7 @@ class SeenShaft:
         tips = prepared.from_frame(last_tip_px) @ np.array([1, 1j]) + shifts
         fits = np.array([fit(*evidence(tips, turn)) for turn in TURNS])
         scores = fits - DRIFT_COST * np.abs(shifts / REACH_PX) ** 2
-        turned, best = np.unravel_index(scores.argmax(), scores.shape)
+        turned, best = divmod(int(scores.argmax()), len(tips))
         shadow, seen, ahead = (np.nan_to_num(each[0]) for each in evidence(tips[[best]], TURNS[turned]))
         fitted_px = prepared.to_frame(_as_rows(tips[best] + TURNS[turned] * (path - path[-1])).astype(float))
         features = BuriedFeatures(

@@ -4,8 +4,7 @@ import gzip
 import math
 import os
 import zlib
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +14,7 @@ from scipy import ndimage
 from cathgym.errors import UserError
 from cathgym.scenarios.importers.anatomy import counted
 from cathgym.scenarios.importers.lumen.voxels import Lumen
+from cathgym.storage.output import stderr_discarded
 
 VOLUME_SUFFIXES = (".nii", ".nii.gz", ".nrrd", ".nhdr", ".mha", ".mhd")
 MAX_VOXELS = 1024 * 1024 * 512
@@ -24,7 +24,6 @@ SAMPLED_VOXELS = 1_000_000
 ROUGHNESS_VOXELS = 0.2  # of a voxel's diagonal; measured on drawn tubes
 # Noise fills this share of a box over so many voxels a side, yet each voxel has so many faces on the wall.
 NOISE_SHARE, NOISE_SIDE, NOISE_FACES = 0.1, 20, 1.5
-STDERR = 2
 FRAME = "LPS, from the volume's header (3D Slicer shows RAS)"
 
 
@@ -38,7 +37,7 @@ def read_volume(path: Path, scale: float, labels: Sequence[int] = ()) -> Lumen:
     reader = SimpleITK.ImageFileReader()
     reader.SetFileName(str(path))
     try:
-        with _stderr_silenced():
+        with stderr_discarded():
             reader.ReadImageInformation()
             _check_size(path, reader.GetSize(), reader.GetNumberOfComponents())
             if reader.HasMetaDataKey("vox_offset"):
@@ -65,19 +64,6 @@ def read_volume(path: Path, scale: float, labels: Sequence[int] = ()) -> Lumen:
     return Lumen(
         voxels, origin_mm, steps_mm, wall_mm, ROUGHNESS_VOXELS * float(np.linalg.norm(spacing_mm)), FRAME, notes
     )
-
-
-@contextmanager
-def _stderr_silenced() -> Iterator[None]:
-    """ITK's readers print their complaints from C++, past any Python setting."""
-    kept = os.dup(STDERR)
-    with open(os.devnull, "wb") as nowhere:
-        os.dup2(nowhere.fileno(), STDERR)
-    try:
-        yield
-    finally:
-        os.dup2(kept, STDERR)
-        os.close(kept)
 
 
 def _check_size(path: Path, size: tuple[int, ...], components: int) -> None:
