@@ -48,6 +48,7 @@ def adapt(
     c.say_notes(note for footage in opened for note in footage.notes)
     print(f"read {done.frames} frames, and took {done.examples} from steady tracks as examples")
     print(f"missed or wrong in {done.checks} held-out checks: {done.errors_before} before, {done.errors_after} after")
+    print(f"tips of steady tracks that are followed: {done.followed_before} before, {done.followed_after} after")
     if done.kept:
         print(f"wrote {out}: look at {out / SHEET}, then track with --segmenter {out}")
     else:

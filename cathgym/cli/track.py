@@ -13,11 +13,14 @@ from cathgym.storage.claims import Inputs, check_output
 
 OVERLAY = "tracking overlay"  # the kind that its file is marked as
 LITTLE_FOUND = 0.5  # the share of frames with no tip from which the command gives advice
+NEAR_TIP_PX = 60  # a large frame is reduced, which widens the reach of --tip
 ADVICE = {
     "overlay": "--overlay seen.mp4 draws the best rejected path in red dashes",
     "entry": "--entry says where the devices come into view",
     "tip": "--tip X,Y marks the foremost tip in the first frame",
     "roi": "--roi L,T,R,B leaves out clutter",
+    "expect": "--expect says which devices there are",
+    "reference": "--reference gives a frame of the rig with no device in it",
     "mm-per-px": "--mm-per-px gives the scale",
     "adapt": "'cathgym segmenter adapt' fits the segmenter to this footage",
 }
@@ -62,7 +65,10 @@ def track(
     d_max: Annotated[float, Option(min=0, help="Paper preset: px from the tip to a kept component.")] = 30,
 ) -> None:
     """Track the guidewire's and catheter's tips in footage."""
+    import numpy as np
+
     from cathgym.storage.growing import growing
+    from cathgym.trackers.hints import parse_tip
     from cathgym.trackers.io import writers
     from cathgym.trackers.io.live_view import LiveView
     from cathgym.trackers.io.overlay import draw_overlay
@@ -92,6 +98,8 @@ def track(
     with ExitStack() as stack:
         results = stack.enter_context(closing(iter(pipeline)))  # type: ignore[type-var]
         first = next(results)  # nothing is written until the input has given a result
+        if tip and not (np.linalg.norm(first[1].points_px[:, 0] - parse_tip(tip), axis=1) < NEAR_TIP_PX).any():
+            c.say(f"note: no device ends near --tip {tip}, so it was not used")
         inputs = (source, reference)
         _check_outputs(out, overlay, inputs)
         lines = stack.enter_context(growing(out, writers.is_tips_table, inputs))
@@ -120,7 +128,7 @@ def track(
                 raise
     c.say_notes(footage.notes)
     if blank > LITTLE_FOUND * count and tracker in (None, "bundled"):
-        c.say(_advice(blank, count, hints | {"mm-per-px": scale, "overlay": overlay}))
+        c.say(_advice(blank, count, hints | {"mm-per-px": scale, "reference": reference, "overlay": overlay}))
     print(f"wrote {out}: {count} frames, guidewire found in {found[0]}, catheter in {found[1]}")
     stages = ", ".join(f"{name} {ms['mean']:.1f} ({ms['p95']:.1f})" for name, ms in pipeline.latency_ms().items())
     print(f"latency in ms, mean (95th percentile): {stages}")

@@ -198,6 +198,5 @@ def test_scores_synthetic_sequences(cli):
     assert scores["guidewire"]["median"] < 0.3 and scores["catheter"]["miss_rate"] < 0.1
 
 
-@pytest.mark.xfail(strict=True, reason="F1 is 0.68: the network also marks faint walls, which the judge rejects")
 def test_the_bundled_masks_match_the_simulators(cli):
     assert json.loads(cli("segmenter", "evaluate", "--episodes", 2, "--seed", 500, "--json"))["f1"] > 0.7

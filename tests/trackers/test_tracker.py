@@ -117,7 +117,7 @@ def test_a_tip_that_contrast_buries_is_found_from_its_shaft_until_that_goes_too(
         frame = cv2.GaussianBlur(line(scene(hook + beat, len(hook), widths=(1, 6)), artery, 45, 24), (0, 0), 0.8)
         result = tracker.update(frame)
         assert result.found[1] and np.linalg.norm(result.points_px[1, 0] - hook[-1] - beat) < 24
-    assert not tracker.update(line(scene(hook[:0]), artery, 45, 24)).found.any()
+    assert not any(tracker.update(line(scene(hook[:0], seed=seed), artery, 45, 24)).found.any() for seed in range(3))
 
 
 def test_a_remembered_shaft_is_fitted_turned_and_shifted():
@@ -142,6 +142,12 @@ def test_the_users_tip_chooses_the_device_and_the_track_keeps_to_it():
 
 def test_a_tip_where_there_is_no_device_is_not_believed():
     assert not Tracker(tip=(100, 100)).update(scene(PATH[:0])).found.any()
+
+
+@pytest.mark.parametrize("off_px", [(30, 0), (-90, 20)])
+def test_a_mistaken_tip_is_dropped(off_px):
+    result = Tracker("bottom", 0.4, tip=PATH[-1] + off_px).update(scene(PATH))
+    assert result.found.tolist() == [True, False] and errors(result, PATH[-1]) < 3
 
 
 def test_a_region_leaves_the_rest_out_and_keeps_the_frames_pixels():
@@ -196,5 +202,5 @@ def test_names_what_is_wrong(call, cause):
 
 def test_real_frames(shared):
     errors_px = np.array([tip.error_px for tip in score(shared / "real")])
-    assert (errors_px <= 5).sum() >= 26
+    assert (errors_px <= 5).sum() >= 27
     assert (errors_px > 20).sum() <= 1

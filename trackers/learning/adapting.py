@@ -28,6 +28,7 @@ HELD_OUT_SHARE = 0.2  # the end of each clip
 REHEARSAL_SHARE, EXAMPLE_SHARE = 0.2, 0.25  # of the training pictures; the rest are drawn devices on the frames
 TRAINING_PX, CHECK_PX = 128, 256
 DRAWN_CHECKS, EXAMPLE_CHECKS, VALIDATION_SAMPLES = 60, 20, 64
+KEPT_SHARE = 0.9
 SHEET_FRAMES, SHEET_TILE_PX = 5, 400
 
 Overdraw = Callable[[Sample, int, int], Sample]  # draws devices on a frame, given a seed and a size
@@ -40,10 +41,13 @@ class Adapted:
     checks: int
     errors_before: int
     errors_after: int
+    followed_before: int  # of the frames that steady tracks labelled, those in which that tip is tracked
+    followed_after: int
 
     @property
     def kept(self) -> bool:
-        return self.errors_after <= self.errors_before
+        """The checks are mostly drawn devices, so the user's own must not be lost for their sake."""
+        return self.errors_after <= self.errors_before and self.followed_after >= KEPT_SHARE * self.followed_before
 
 
 def adapt_segmenter(
@@ -63,9 +67,10 @@ def adapt_segmenter(
     if not isinstance(start, CompactSegmenter):
         raise UserError(f"segmenter {plan.init} cannot be adapted: only one of the compact architecture can")
     training: list[Lesson] = []
+    taught: list[list[Lesson]] = []
     held_out: list[tuple[Lesson, Clip]] = []
     for clip in clips:
-        lessons = lessons_of(clip, start)
+        taught.append(lessons := lessons_of(clip, start))
         split = len(lessons) - math.ceil(HELD_OUT_SHARE * len(lessons))
         training += lessons[: max(split, 1)]
         held_out += [(lesson, clip) for lesson in lessons[split:]]
@@ -76,7 +81,9 @@ def adapt_segmenter(
         tuned = load_segmenter(Path(scratch))
         examples = sum(lesson.example is not None for lesson in training)
         frames = sum(len(clip.samples) for clip in clips)
-        adapted = Adapted(frames, examples, len(checks), _errors(start, checks), _errors(tuned, checks))
+        errors = _errors(start, checks), _errors(tuned, checks)
+        before, after = (_followed(each, clips, taught) for each in (start, tuned))
+        adapted = Adapted(frames, examples, len(checks), *errors, before, after)
         chosen = Path(scratch) if adapted.kept else start.folder
         with filling(out) as draft:
             write_whole(draft / SHEET, cv2.imencode(".png", _sheet(clips, start, tuned)[..., ::-1])[1].tobytes())
@@ -84,6 +91,17 @@ def adapt_segmenter(
                 write_whole(draft / name, (chosen / name).read_bytes())
             SegmenterManifest.read(chosen).write(draft)
     return adapted
+
+
+def _followed(segmenter: Segmenter, clips: Sequence[Clip], taught: list[list[Lesson]]) -> int:
+    """In how many of the frames that a steady track labelled this segmenter tracks the same tip."""
+    count = 0
+    for clip, lessons in zip(clips, taught, strict=True):
+        tracker = Tracker(clip.entry, clip.mm_per_px, segmenter, expect=clip.expect)
+        for example in (lesson.example for lesson in lessons if lesson.example):
+            tip = example.tips_px[int(np.isnan(example.tips_px[0, 0]))]
+            count += math.dist(tracker.update(example.image).points_px[0, 0], tip) <= 2 * RIGHT_WITHIN_PX
+    return count
 
 
 def _data(

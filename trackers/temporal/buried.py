@@ -68,7 +68,7 @@ class SeenShaft:
     """The end of a lone catheter, from a frame that showed its tip. `path_px` ends at that tip."""
 
     def __init__(self, prepared: PreparedFrame, path_px: np.ndarray, width_px: float, trust: float) -> None:
-        self._prepared, self._path_px, self._width_px, self.trust = prepared, path_px, width_px, trust
+        self._prepared, self.path_px, self._width_px, self.trust = prepared, path_px, width_px, trust
         self._level = _level(prepared, path_px[-1])
 
     def darkening(self, prepared: PreparedFrame, tip_px: np.ndarray) -> float:
@@ -78,7 +78,7 @@ class SeenShaft:
     def find(self, segmented: Segmented, last_tip_px: np.ndarray, frames: int) -> Place | None:
         """Its best fit to a later frame, turned and shifted. The tip itself has not been seen for so many `frames`."""
         prepared, device = segmented.prepared, segmented.maps[DEVICE]
-        path = prepared.from_frame(self._path_px)[-SHAFT_PX:] @ np.array([1, 1j])
+        path = prepared.from_frame(self.path_px)[-SHAFT_PX:] @ np.array([1, 1j])
         if len(path) < SHORTEST_PX:
             return None
         width = self._width_px * prepared.preparation.zoom

@@ -9,30 +9,19 @@ from cathgym.trackers.segmentation.maps import Segmented, holds_whole_device, se
 from cathgym.trackers.segmentation.preprocess import Preparation, PreparedFrame
 from cathgym.trackers.segmentation.segmenters import CompactSegmenter
 from cathgym.trackers.temporal.background import StillBackground
-from cathgym.trackers.temporal.buried import SeenShaft
+from cathgym.trackers.temporal.contrast import ThroughContrast
 from cathgym.trackers.temporal.search import Search, least_confidence
-from cathgym.trackers.temporal.track import SURE, Track, region_round
+from cathgym.trackers.temporal.track import BEYOND_DOUBT, SURE, Track, region_round
 from cathgym.trackers.temporal.windows import Windows
-from cathgym.trackers.tips.judge import Judge, Place
-from cathgym.trackers.tips.ridges import nearest_on, three_points
-from cathgym.trackers.types import CATHETER, GUIDEWIRE, Detection, TrackResult
+from cathgym.trackers.tips.judge import Judge
+from cathgym.trackers.types import CATHETER, Detection, TrackResult
 
-BEYOND_DOUBT = 0.95  # a first reading this sure needs no thorough search
 ALL_BUT_FOUND = 0.85
 STILL_SURE = 0.7  # a reading this sure that carries on a track needs none either
 RETRY_EVERY = 15  # frames between thorough searches while nothing is found
 FRESHLY_LOST = 8  # for so many frames after a loss, every search is thorough
 DOUBTFUL_EVERY = 4  # frames between whole looks for a track that is in doubt
-DYED = 0.03  # of log brightness, by which contrast darkens a tip's surroundings
-BEYOND_PX = 6  # of fitted shaft past a seen tip, from which the fit is preferred
-INFERRED = 0.8  # the most confidence in a tip that is known only from its shaft
 INTRODUCER_PX = 16  # from the shaft's start: where a catheter's tip would first show
-
-
-def _goes_on_from(place: Place, tip_px: np.ndarray) -> bool:
-    """Whether a fitted shaft runs through that tip, and on into contrast."""
-    at, gap = nearest_on(place.path_px, *tip_px)
-    return gap <= place.width_px and at < len(place.path_px) - BEYOND_PX and place.features.darker > DYED
 
 
 class Follower:
@@ -46,8 +35,7 @@ class Follower:
         self._track, self._background = Track(hints.tip), StillBackground()
         self._locked: Preparation | None = None  # as the search that began this track had it
         self._first_tip = hints.tip
-        self._shaft: SeenShaft | None = None  # of a lone catheter
-        self._unseen = 0  # frames since a tip itself was seen
+        self._contrast = ThroughContrast(self._judge, self._min_confidence)
         self._since_search = self._since_whole = self._lost = 0
         self.path_px: np.ndarray | None = None
 
@@ -58,12 +46,8 @@ class Follower:
     def infer(self, prepared: PreparedFrame, hints: Hints) -> Detection | Segmented:
         track = self._track
         whole = self._whole_look_is_due(prepared)
-        if (
-            track.is_live
-            and not whole
-            and not self._in_contrast(prepared, track.prior().foremost)
-            and (followed := self._follow(prepared, hints))
-        ):
+        in_windows = track.is_live and not whole and not self._contrast.is_dyed(prepared, track.prior().foremost)
+        if in_windows and (followed := self._follow(prepared, hints)):
             return followed
         if not whole and self._lost < DOUBTFUL_EVERY and (region := track.region(prepared)):
             segmented = segment_region(self._segmenter, prepared, region)
@@ -74,18 +58,14 @@ class Follower:
     def conclude(self, prepared: PreparedFrame, evidence: Detection | Segmented, hints: Hints) -> TrackResult:
         detection, preparation = evidence, prepared.preparation
         if isinstance(detection, Segmented):
-            detection, preparation = self._search(detection, replace(hints, tip=self._first_tip))
+            segmented = detection
+            detection, preparation = self._search(segmented, replace(hints, tip=self._first_tip))
+            if self._first_tip and detection.confidence.max() < self._min_confidence:  # the user was mistaken
+                self._track = Track()
+                detection, preparation = self._search(segmented, replace(hints, tip=None))
             self.path_px = detection.path
-        seen = detection.confidence.max() >= self._min_confidence
-        lone = detection.confidence[GUIDEWIRE] < self._min_confidence
-        in_contrast = seen and lone and self._in_contrast(prepared, detection.points[CATHETER, 0])
-        self._unseen = 0 if seen else self._unseen + 1
-        buried = None
-        if isinstance(evidence, Segmented) and (in_contrast or not seen):
-            buried = self._unbury(evidence, detection if seen else None, hints)
-        if seen and not buried and (not in_contrast or detection.confidence.max() >= BEYOND_DOUBT):
-            self._remember(prepared, detection)
-        detection = buried or detection
+        searched = evidence if isinstance(evidence, Segmented) else None
+        detection = self._contrast.amend(prepared, searched, detection, self._track.prior().foremost, self._lost, hints)
         found = self._track.admit(detection, self._min_confidence, prepared.preparation.zoom)
         if found.any() and (not self._locked or self._lost >= RETRY_EVERY):  # one odd frame must not change the zoom
             self._locked = preparation
@@ -95,33 +75,6 @@ class Follower:
         self._lost = 0 if found.any() else self._lost + 1
         self._first_tip, self._since_search, self._since_whole = None, self._since_search + 1, self._since_whole + 1
         return detection.result(found)
-
-    def _remember(self, prepared: PreparedFrame, detection: Detection) -> None:
-        """Contrast leaves only a lone catheter. A sighting that it has begun to blur does not replace a clear one."""
-        confidence = float(detection.confidence[CATHETER])
-        if detection.confidence[GUIDEWIRE] >= self._min_confidence:
-            self._shaft = None
-        elif detection.path is not None and confidence >= min(self._shaft.trust if self._shaft else 0, SURE):
-            at = nearest_on(detection.path, *detection.points[CATHETER, 0])[0]
-            self._shaft = SeenShaft(prepared, detection.path[: at + 1], detection.width_px, confidence)
-
-    def _in_contrast(self, prepared: PreparedFrame, tip_px: np.ndarray) -> bool:
-        return bool(self._shaft and np.isfinite(tip_px[0]) and self._shaft.darkening(prepared, tip_px) > DYED)
-
-    def _unbury(self, segmented: Segmented, seen: Detection | None, hints: Hints) -> Detection | None:
-        """It replaces a tip that was `seen` only if that is merely where the shaft enters the contrast."""
-        last_tip = self._track.prior().foremost
-        if not self._shaft or self._lost >= FRESHLY_LOST or np.isnan(last_tip[0]) or not self._judge.knows("buried"):
-            return None
-        place = self._shaft.find(segmented, last_tip, max(self._unseen, 1))
-        if not place or (probability := self._judge.each("buried", [place])[0]) < self._min_confidence:
-            return None
-        if seen and not _goes_on_from(place, seen.points[CATHETER, 0]):
-            return None
-        detection = Detection()
-        detection.points[CATHETER] = three_points(place.path_px[::-1].copy(), hints.spacing_px(1))
-        detection.confidence[CATHETER] = min(probability, INFERRED)
-        return detection
 
     def _whole_look_is_due(self, prepared: PreparedFrame) -> bool:
         """Now and then; and soon for a lock that is weak, or that has never moved while something else does."""

@@ -15,6 +15,7 @@ JUMP_PX = 70.0  # in one frame; a whipping tip moves about half as far
 TRAVEL_PX = 8.0  # a tip that has come this far is no fixture
 MARGIN_PX = 48  # round the shaft, where it can be by the next look
 SURE = 0.9  # a tip this likely may jump
+BEYOND_DOUBT = 0.95  # a reading this sure needs no second opinion
 FORGET_AFTER = 5  # frames without a device, after which it may turn up anywhere
 FADING = 0.93  # of the trust in a track, for each frame in which it is lost
 MOMENTUM = 0.4  # the share of its last step that a tip is expected to take again
@@ -33,7 +34,7 @@ class Track:
         self.headings = np.zeros((2, 2))  # up the shaft from each tip
         self.path: np.ndarray | None = None  # as last traced
         self.missed = np.zeros(2)  # frames since each device was found
-        self.has_moved = False
+        self.has_moved = first_tip is not None  # the user vouches that it is no fixture
         self.trust = float(first_tip is not None)
         self._width_px = 0.0
         self._velocity = np.zeros((2, 2))
@@ -41,7 +42,7 @@ class Track:
         self._together = np.full((2, 2), np.nan)  # both places in the last frame that had any device
         self._together[GUIDEWIRE] = first_tip or np.nan
         self._refused = np.full((2, 2), np.nan)
-        self._first = np.full(2, np.nan)  # where the foremost tip was when this lock began
+        self._first = self._together[GUIDEWIRE].copy()  # where the foremost tip was when this lock began
 
     @property
     def is_live(self) -> bool:

@@ -15,6 +15,7 @@ from cathgym.trackers.types import CATHETER, GUIDEWIRE, Detection
 
 LIKELY = 0.5
 CLICK_REACH_PX = 15.0  # of the working zoom: how far from the user's tip a candidate may end
+CLICK_SUPPORT = 0.2  # the least probability of a device just behind it
 CLICK_TRUST = 0.85
 
 
@@ -41,6 +42,7 @@ def detect(
     if hints.tip:
         reach_px = CLICK_REACH_PX / min(views[0].prepared.preparation.zoom, 1)
         candidates = [each for each in candidates if math.dist(each.path_px[-1], hints.tip) <= reach_px]
+        candidates = [each for each in candidates if each.features.tail >= CLICK_SUPPORT]
     if not candidates:
         return Detection(), AS_IT_IS
     tips, shafts = judge.one_of("tip", candidates), judge.each("shaft", candidates)
