@@ -33,7 +33,7 @@ class Homing:
         if self._left_mm is None:
             self._left_mm = np.where(np.abs(left) > HOME_MM, left, 0)
         # A device is done once it is seen to reach its start. What was on its way then takes it a little past.
-        self._left_mm = np.where(np.sign(self._left_mm) * left > NEAR_MM, left, 0)
+        self._left_mm = np.where((np.sign(self._left_mm) * left > NEAR_MM) | (np.abs(left) > 2 * HOME_MM), left, 0)
         if not self._left_mm.any():
             return None if guard.pause.at_rest and not guard.pause.reason else move
         steps = np.array([STEP_MM if device.proven else FIRST_STEP_MM for device in devices])

@@ -6,7 +6,7 @@ from collections import deque
 import numpy as np
 
 from cathgym.testbed.config import Limits
-from cathgym.testbed.supervision.response import LATEST_S
+from cathgym.testbed.supervision.response import ANSWER_MM, LATEST_S
 from cathgym.testbed.supervision.watch import Watch
 
 DOUBT_S = 0.6  # beyond the frames' own delay; a wrong detection or a passing hand is over by then
@@ -68,7 +68,9 @@ class Pause:
         if not self._settle_s:
             lag_s = max(device.lag_s() for device in watch.devices)
             if self._looks_into_lags and moving and lag_s > self._late_s and time_s - self._rested_s > BETWEEN_S:
-                self._settle_s = lag_s  # by then late frames would have shown all that is left
+                # After the lag, late frames have shown all that is left, unless they have only just gone back in time.
+                went_back = any(device.went_against(way) > ANSWER_MM for device in watch.devices for way in (1, -1))
+                self._settle_s = LATEST_S if went_back else lag_s
         elif quiet_s > self._settle_s and self.at_rest:
             self._settle_s, self._rested_s = 0.0, time_s
             for device in watch.devices:

@@ -57,6 +57,10 @@ class Response:
         return max(abs(self.unseen_mm), float(steps.max(initial=0)))
 
     @property
+    def is_hasty(self) -> bool:
+        return self._hasty >= HASTY_FRAMES
+
+    @property
     def deepest_mm(self) -> float:
         return max(self.counted_mm, self.expected_mm)
 
@@ -138,7 +142,7 @@ class Response:
         passed = (np.minimum.accumulate(driven) - LAG_MM < at) & (at < np.maximum.accumulate(driven) + LAG_MM)
         return float(times[0] - times[max(passed.argmax() - 1, 0)])
 
-    def fault(self, leeway_mm: float) -> str:
+    def fault(self, leeway_mm: float, both_are_hasty: bool) -> str:
         """Motion that the commands cannot explain. With leeway, only what goes that much farther."""
         driven = self._driven_within(np.inf)
         if self._bow_mm < -SWING_MM - leeway_mm:
@@ -149,8 +153,8 @@ class Response:
             return self.wrong_way()
         if leeway_mm:
             return ""
-        # Going in, a bow that straightens is hasty too, but only as long as it lasts.
-        if self._hasty >= HASTY_FRAMES and (self._hasty_way < 0 or self._bow_mm < -LAG_MM):
+        # Going in, a bow that straightens is hasty too, but only as long as it lasts, and in one device.
+        if self.is_hasty and (self._hasty_way < 0 or both_are_hasty or self._bow_mm < -LAG_MM):
             return self._too_far()
         to_and_fro = np.abs(np.diff(self._stood_through)).sum() > self._limits.stall_mm + LAG_MM
         return self.stall(1) if to_and_fro and np.ptp(self._stood_through) > BACKLASH_MM else ""

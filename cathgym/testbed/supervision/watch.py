@@ -16,6 +16,7 @@ LEVEL_MM = 3.0  # tips this near cannot be told apart
 MERGED_MM = 8.0  # a catheter's tip may go unseen this near the wire's
 MARGIN_MM = 12.0  # and this near the edge of the view
 OUTSIDE_MM = 5.0  # beyond the walls, by an error of calibration or a wall that gives
+NEAR_LIMIT_MM = 4.0  # what a late frame or two may hide
 JOLT_MM = 5.0
 ONE_TIP = (
     ". Only one tip has been seen: push the wire out, and check in the overlay that it is not taken for the catheter"
@@ -106,11 +107,12 @@ class Watch:
                 f"the tip is seen {self._outside_mm:.0f} mm outside the vessels: "
                 "the view or the scenario does not fit the calibration, or something else is tracked"
             )
-        if fault := next(filter(None, (device.fault(leeway_mm) for device in self.devices)), ""):
+        both_hasty = sum(device.is_hasty for device in self.devices) == 2
+        if fault := next(filter(None, (device.fault(leeway_mm, both_hasty) for device in self.devices)), ""):
             return fault
         if self._lone and self.devices[-1].counted_mm - self._first_catheter_mm > self._limits.stall_mm:
             return f"lost track: the catheter is driven, and may not be what is tracked{ONE_TIP}"
-        if self._lead_mm() > max(self._limits.lead_mm, self._first_lead_mm) + leeway_mm:
+        if self._lead_mm() > max(self._limits.lead_mm, self._first_lead_mm) - NEAR_LIMIT_MM + leeway_mm:
             for device, way in zip(self.devices, (-1, 1), strict=False):
                 if device.went_against(way) > AGAINST_MM:
                     return device.wrong_way()
