@@ -13,8 +13,11 @@ UNBOUNDED = 1e30
 
 
 def within_lead(advances_mm: np.ndarray, room_mm: float) -> tuple[float, float]:
-    """The two advances, cut so that the wire gains at most `room_mm` on the catheter. Neither is ever started."""
-    (wire_mm, catheter_mm), room_mm = advances_mm.tolist(), max(room_mm, 0)
+    """The two advances, cut so that the wire gains at most `room_mm` on the catheter. Neither is ever started.
+
+    Past the limit the room is negative, so a catheter that does not follow its drive lends the wire no more.
+    """
+    wire_mm, catheter_mm = advances_mm.tolist()
     wire_mm = min(wire_mm, max(room_mm + catheter_mm, 0))
     return wire_mm, max(catheter_mm, min(wire_mm - room_mm, 0))
 

@@ -181,6 +181,8 @@ def test_a_sheathed_wire_is_not_a_lost_track(make):
         ((94, 100), (1, 1), WIRE, {"insertion_mm": 120}),
         ((34, 16), (1, 1), [1, 0, -1, 0], {"lead_mm": 40}),
         ((100, 62), (1, -1), BOTH, {"lead_mm": 40}),
+        ((100, 62), (1, 0), BOTH, {"lead_mm": 40}),
+        ((100, 62), (0, 1), [-1, 0, -1, 0], {"lead_mm": 40}),
     ],
 )
 def test_limits_hold_on_what_is_seen(make, inserted_mm, gains, action, limits):

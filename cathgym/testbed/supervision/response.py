@@ -62,7 +62,8 @@ class Response:
 
     @property
     def deepest_mm(self) -> float:
-        return max(self.counted_mm, self.expected_mm)
+        """A tip that has just been too fast may be so in the frames that are still to come."""
+        return max(self.counted_mm, self.expected_mm + 2 * HASTE * self.on_its_way_mm * (self._hasty > 0))
 
     @property
     def shallowest_mm(self) -> float:
