@@ -72,7 +72,7 @@ def test_a_users_robot_with_a_lock_and_a_drawn_picture_arrives(tmp_path):
             config = write_testbed(tmp_path, CALIBRATION, view.url, "none", {"robot": {"devices": 1}})
             with gym.make("CathTrack-Testbed-v0", config=str(config), robot=robot) as env:
                 env.reset(options={"target": TARGET})
-                assert any(env.step(np.array([0.3, 0], np.float32))[2] for _ in range(40)) and env.spec.id
+                assert any(env.step(np.array([0.3, 0], np.float32))[2] for _ in range(40))
         finally:
             ended.set()
 

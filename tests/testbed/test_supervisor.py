@@ -142,6 +142,15 @@ def test_a_wire_that_is_taken_for_the_catheter_does_not_vouch_for_it(make, monke
         assert "Only one tip" in rig.drive(BOTH)["stop_reason"] and rig.robot.driven_mm[1] - driven <= 25
 
 
+def test_a_wire_that_the_first_frame_missed_is_taken_up(make):
+    rig = make((140, 60))
+    rig.env.guard.forget()
+    rig.tracker.stray_mm = 60
+    rig.reset()
+    rig.tracker.stray_mm = None
+    assert rig.drive(np.multiply(WIRE, 0.5))["is_success"]
+
+
 def test_a_robot_that_blocks_is_stopped(make, monkeypatch):
     rig = make()
     monkeypatch.setattr(rig.robot, "move", lambda speeds, duration_s: rig.sleep(1.5) or speeds)

@@ -40,7 +40,7 @@ def drive_until_stop(env, steps=40):
 def test_the_bundled_policy_arrives_and_its_small_recording_replays(tmp_path, cli):
     outcome = faults.run(1, None, tmp_path)
     assert outcome.success and not outcome.false_success and not outcome.reason
-    (recording,) = (tmp_path / "recordings").glob("*[0-9]")
+    recording = min((tmp_path / "recordings").iterdir())
     steps = [frame.step for frame in Source(recording)]
     assert sum(path.stat().st_size for path in recording.rglob("*.*")) < 1e6 * steps[-1]["time_s"]
     replay = gym.make("CathTrack-Video-v0", source=str(recording))

@@ -28,7 +28,7 @@ HELD_OUT_SHARE = 0.2  # the end of each clip
 REHEARSAL_SHARE, EXAMPLE_SHARE = 0.2, 0.25  # of the training pictures; the rest are drawn devices on the frames
 TRAINING_PX, CHECK_PX = 128, 256
 DRAWN_CHECKS, EXAMPLE_CHECKS, VALIDATION_SAMPLES = 60, 20, 64
-KEPT_SHARE = 0.9
+KEPT_SHARE = 0.8  # of the steady tracks, which favour the segmenter that made them
 SHEET_FRAMES, SHEET_TILE_PX = 5, 400
 
 Overdraw = Callable[[Sample, int, int], Sample]  # draws devices on a frame, given a seed and a size

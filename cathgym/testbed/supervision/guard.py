@@ -61,6 +61,8 @@ class Guard:
     def review(self, info: dict[str, Any], frame: np.ndarray, result: TrackResult) -> None:
         rig, tips_mm = self._rig, self._tips_mm(info, result)
         now_s, (ordered, moved) = rig.frame_arrived, rig.drives.changes()
+        if self.watch and self.watch.began_wrongly(tips_mm):
+            self.forget()
         if self.watch:
             self.watch.drive(ordered[::2], moved[::2], now_s)
             self.watch.see(tips_mm, now_s)

@@ -68,6 +68,10 @@ class Watch:
                 return False
         return math.dist(tips_mm[found.argmax()], self.foremost_mm) <= within_mm
 
+    def began_wrongly(self, tips_mm: np.ndarray) -> bool:
+        """Whether the first frames missed a wire that now shows far ahead of the one tip that they had."""
+        return self._lone and bool(np.isfinite(tips_mm).all()) and math.dist(tips_mm[0], self.foremost_mm) > REACH_MM
+
     def drive(self, ordered_mm: np.ndarray, moved_mm: np.ndarray, time_s: float) -> None:
         """Since the last frame: what the robot has taken on, and what it has done."""
         for device, ordered, moved in zip(self.devices, ordered_mm.tolist(), moved_mm.tolist(), strict=True):
