@@ -13,7 +13,6 @@ from typer import Argument, Exit, Option
 from cathgym.cli import console as c
 from cathgym.errors import UserError
 from cathgym.storage.claims import check_output, free_name
-from cathgym.storage.folders import locked
 from cathgym.storage.output import replacing, write_whole
 
 STOPPED = 3  # the exit status
@@ -42,6 +41,8 @@ def _testbed(
     if config:
         return str(config), None
     folder = folder or Path(stack.enter_context(TemporaryDirectory()))
+    from cathgym.storage.folders import locked  # slow to import, and --help does not need it
+
     stack.enter_context(locked(folder))
     rig = stack.enter_context(closing(VirtualTestbed(folder, devices)))
     return str(rig.config), rig
