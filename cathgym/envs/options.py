@@ -16,3 +16,9 @@ def checked_options(options: dict[str, Any] | None, known: tuple[str, ...]) -> d
         if name not in known + FOR_WRAPPERS:
             raise UserError(f"reset option {name!r} is unknown: this environment takes {', '.join(known) or 'none'}")
     return options
+
+
+def tracking_defaults(roadmap: bool, devices: int, point_spacing_mm: float) -> dict[str, Any]:
+    """What an environment of frames passes on to the wrapper that tracks them."""
+    expect = "both" if devices == 2 else None
+    return {"roadmap": roadmap, "devices": devices, "point_spacing_mm": point_spacing_mm, "expect": expect}

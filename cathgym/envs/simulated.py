@@ -13,7 +13,7 @@ from cathgym.envs.actions import within_lead
 from cathgym.envs.lease import Lease
 from cathgym.envs.noise import NoisyTracker, draw_model, load_noise
 from cathgym.envs.observation import CONTROL_HZ, FULL_MOVE, POINT_SPACING_MM, ObservationBuilder
-from cathgym.envs.options import checked_options
+from cathgym.envs.options import checked_options, tracking_defaults
 from cathgym.envs.task import REWARD_TERMS, Task
 from cathgym.errors import UserError
 from cathgym.imaging.degradation import Degradation
@@ -94,12 +94,7 @@ class SimulatedEnv(gym.Env[np.ndarray, np.ndarray]):
         self._frames = observation == "frames"
         self._builder = ObservationBuilder(2 * devices, roadmap, devices)
         self.roadmap, self.devices = roadmap, devices
-        self.tracking_defaults: dict[str, Any] = {
-            "roadmap": roadmap,
-            "devices": devices,
-            "point_spacing_mm": self.point_spacing_mm,
-            "expect": "both" if devices == 2 else None,
-        }
+        self.tracking_defaults = tracking_defaults(roadmap, devices, self.point_spacing_mm)
         self._shape_shares = np.linspace(1, 0, shape_points)  # of each inserted length, from the tip
         self.layout = self._builder.layout
         self.action_space = Box(-1, 1, (2 * devices,), np.float32)

@@ -13,7 +13,7 @@ from gymnasium.spaces import Box
 from cathgym import RENDER_METADATA
 from cathgym.calibration import Calibration
 from cathgym.envs.observation import CONTROL_HZ, FULL_MOVE, POINT_SPACING_MM
-from cathgym.envs.options import checked_options
+from cathgym.envs.options import checked_options, tracking_defaults
 from cathgym.envs.task import Task
 from cathgym.errors import UserError
 from cathgym.imaging.viewport import entry_in_view
@@ -26,6 +26,7 @@ from cathgym.trackers.io.overlay import displayable
 from cathgym.trackers.io.recording import Compressor
 from cathgym.trackers.io.sources import Source
 
+RESET_OPTIONS = ("home", "clear_stop", "target")
 SLOW_STEPS = 3  # in a row; one alone may be a first call, or a long search
 NOISY_SHARE = 0.2  # of the pixels, which differ between two frames of a real sensor
 
@@ -78,12 +79,7 @@ class CameraRobotEnv(gym.Env[np.ndarray, np.ndarray]):
     ) -> None:
         self.config, self.limits, self.devices = config, config.limits, config.robot.devices
         self.roadmap, self.point_spacing_mm, self.render_mode = roadmap, point_spacing_mm, render_mode
-        self.tracking_defaults = {
-            "roadmap": roadmap,
-            "devices": self.devices,
-            "point_spacing_mm": point_spacing_mm,
-            "expect": "both" if self.devices == 2 else None,
-        }
+        self.tracking_defaults = tracking_defaults(roadmap, self.devices, point_spacing_mm)
         self.scenario, self.calibration = load_scenario(config.scenario), Calibration.of(config.calibration)
         if not (size_px := self.calibration.size_px):
             raise UserError(f"{config.calibration} has no size_px: make it with 'cathgym testbed calibrate'")
@@ -104,7 +100,7 @@ class CameraRobotEnv(gym.Env[np.ndarray, np.ndarray]):
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[np.ndarray, dict[str, Any]]:
         super().reset(seed=seed)
-        options = checked_options(options, ("home", "clear_stop", "target"))  # homing is the supervisor's
+        options = checked_options(options, RESET_OPTIONS)  # homing is the supervisor's
         node = self.scenario.choose_target(options.get("target"), self.np_random)
         if options.get("clear_stop") and self.stop_reason:
             self.close()  # what failed may need opening anew

@@ -20,7 +20,7 @@ from cathgym.errors import UserError
 from cathgym.storage.output import write_whole
 from cathgym.testbed.config import read_config
 from cathgym.testbed.drivers.robot import Robot
-from cathgym.testbed.env import CameraRobotEnv, Hardware
+from cathgym.testbed.env import RESET_OPTIONS, CameraRobotEnv, Hardware
 from cathgym.testbed.supervision.guard import Guard
 from cathgym.testbed.supervision.homing import Homing
 from cathgym.trackers.io.recording import HINTS, Recorder
@@ -51,7 +51,7 @@ class Supervisor(gym.Wrapper, gym.utils.RecordConstructorArgs):
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[np.ndarray, dict[str, Any]]:
-        options = checked_options(options, ("home", "clear_stop", "target"))
+        options = checked_options(options, RESET_OPTIONS)
         self._finish("reset")
         if options.get("clear_stop") and self._rig.stop_reason:
             self.guard.forget()

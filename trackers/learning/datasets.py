@@ -15,6 +15,7 @@ from natsort import natsorted
 from PIL import Image
 
 from cathgym.errors import UserError
+from cathgym.trackers.io.readers.clip import as_rgb
 from cathgym.trackers.io.sources import IMAGE_SUFFIXES, list_images, read_images
 from cathgym.trackers.learning.outlines import points_of_mask, sample_from_lines
 from cathgym.trackers.learning.splits import Item, part_of, picture_digest, split_items
@@ -207,7 +208,7 @@ def _embedded_picture(path: Path) -> np.ndarray:
     image = cv2.imdecode(data, cv2.IMREAD_ANYDEPTH | cv2.IMREAD_ANYCOLOR) if data.size else None
     if image is None:
         raise UserError(f"the imageData in {path} is not a readable picture")
-    return to_grey(check_frame(image if image.ndim == 2 else cv2.cvtColor(image, cv2.COLOR_BGR2RGB)))
+    return to_grey(check_frame(as_rgb(image)))
 
 
 def _labelme(root: Path, path: Path) -> Item:
