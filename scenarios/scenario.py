@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from numbers import Real
+from typing import Literal
 
 import numpy as np
 from pydantic import Field
@@ -30,11 +31,19 @@ class View(Settings):
     primary_deg: float = 0.0  # about the image's vertical, as a C-arm's LAO
     secondary_deg: float = 0.0  # about its horizontal, as cranial
     box_mm: tuple[float, float, float, float] | None = None  # left, top, right, bottom; fitted if absent
+    field_mm: float | None = Field(default=None, ge=20, le=1000)  # the side of a view that pans, in place of the box
 
     @property
     def rotation(self) -> np.ndarray:
         """Rows: the image's x, its y, and depth."""
         return _rotation(self.primary_deg, self.secondary_deg)
+
+
+class Goal(Settings):
+    """Whose tip must reach the target, and how nearly."""
+
+    device: Literal["guidewire", "catheter"] = "guidewire"
+    within_mm: float = Field(default=5.0, gt=0, le=50)
 
 
 class SourceFrame(Settings):
@@ -62,6 +71,8 @@ class Scenario:
     friction: float = 0.1
     max_steps: int = 200
     source: SourceFrame | None = None
+    goal: Goal = field(default_factory=Goal)
+    heart_mm: Vector | None = None  # breathing and heartbeat are strongest near it; by default, the widest vessel
 
     def __post_init__(self) -> None:
         if not self.targets:
