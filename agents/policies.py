@@ -15,7 +15,7 @@ from cathgym.agents.user_policy import EXPECTED, UserPolicy
 from cathgym.envs import observation
 from cathgym.errors import UserError
 from cathgym.scenarios import Scenario, load_scenario
-from cathgym.scenarios.cohort import NEW_ARCH, expanded, is_built_in
+from cathgym.scenarios.cohort import GENERATORS, expanded, is_built_in
 from cathgym.storage.manifest import Stored
 from cathgym.trackers.segmentation.manifest import WEIGHTS
 from cathgym.user_code import CODE_FORM, is_code, load_code, name_of
@@ -131,10 +131,10 @@ class StoredPolicy:
         """A policy that has seen only one anatomy steers by its places, and would be blind in another."""
         on_phantom = str(self.manifest.training.get("env", PHANTOM)).endswith(PHANTOM)
         try:
-            only, *others = expanded(self.scenarios() or ("phantom" if on_phantom else NEW_ARCH))
+            only, *others = expanded(self.scenarios() or ("phantom" if on_phantom else "arch"))
         except UserError:  # an older run that has been moved away from its scenario
             return
-        if not others and only != NEW_ARCH and not (known := load_scenario(str(only))).looks_like(scenario):
+        if not others and only not in GENERATORS and not (known := load_scenario(str(only))).looks_like(scenario):
             raise UserError(
                 f"the policy knows only the scenario {known.name!r}, and the testbed's, {scenario.name!r}, has other "
                 "vessels or another view: train one with --scenario"

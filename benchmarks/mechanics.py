@@ -14,7 +14,7 @@ from cathgym.envs.observation import FULL_MOVE
 from cathgym.physics.engine import Engine
 from cathgym.physics.planar import PlanarEngine
 from cathgym.physics.rod.engine import RodEngine
-from cathgym.scenarios import Branch, Device, Scenario, Target, VesselTree, load_scenario
+from cathgym.scenarios import Branch, Device, Scenario, Section, Target, VesselTree, load_scenario
 
 EI, LENGTH = 600.0, 100.0
 REST = np.zeros(2)
@@ -26,9 +26,7 @@ def plain_wire(rows: np.ndarray, length: float, stiffness: float = EI, friction:
         Device(
             length_mm=2 * length,
             start_mm=start,
-            diameter_mm=width,
-            stiffness_n_mm2=ei,
-            tip_stiffness_n_mm2=ei,
+            sections=[Section(length_mm=length, diameter_mm=width, stiffness_n_mm2=ei)],
         )
         for start, width, ei in ((length, 0.8, stiffness), (8, 0.9, 1e-9))
     )

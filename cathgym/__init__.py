@@ -29,6 +29,11 @@ RENDER_METADATA: dict[str, Any] = {"render_modes": ["rgb_array"], "render_fps": 
 
 register("CathTrack-Phantom-v0", "cathgym.envs.simulated:make_simulated", kwargs={"scenario": "phantom"})
 register("CathTrack-Arch-v0", "cathgym.envs.simulated:make_simulated", kwargs={"scenario": "arch"})
+register(
+    "CathTrack-Stroke-v0",
+    "cathgym.envs.simulated:make_simulated",
+    kwargs={"scenario": "stroke", "phase": "access", "motion": True},
+)
 register("CathTrack-Video-v0", "cathgym.envs.video:make_video")
 register("CathTrack-Testbed-v0", "cathgym.testbed.supervisor:make_testbed", nondeterministic=True)
 

@@ -4,33 +4,53 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any, Literal
 
 import numpy as np
 
 from cathgym.errors import UserError
-from cathgym.scenarios.anatomies.arch import Split, draw_arch
-from cathgym.scenarios.files import BUILT_IN, load_scenario
+from cathgym.scenarios.files import BUILT_IN, generated, load_scenario
+from cathgym.scenarios.library import make_device
+from cathgym.scenarios.phases import PHASES, PhaseName, posed
 from cathgym.scenarios.scenario import Scenario
+from cathgym.storage.settings import check_choice
 
 Member = str | Path | Scenario
-NEW_ARCH = "arch"  # the member that is a different arch in each episode
+Split = Literal["train", "test"]
+GENERATORS = ("arch", "stroke", "clot")  # the members that are a different anatomy in each episode
+
+
+def draw_number(rng: np.random.Generator, split: Split) -> int:
+    """Training anatomies have even numbers and test anatomies odd ones, so the two sets share none."""
+    return 2 * int(rng.integers(2**40)) + (split == "test")
 
 
 class Cohort:
     """A scenario's name, a file, a `Scenario`, a folder of files, or a list of any of these.
 
-    `members` maps distinct names to scenarios. The one for `arch` is an example of those that are drawn.
+    `members` maps distinct names to scenarios. The one for a generator, such as `arch`, is an example of those drawn.
+    Every member is posed as the `phase`, if there is one, and then takes the `guidewire` and `catheter` given.
     """
 
-    def __init__(self, source: Member | Sequence[Member], anatomies: Split = "train") -> None:
+    def __init__(
+        self,
+        source: Member | Sequence[Member],
+        anatomies: Split = "train",
+        phase: PhaseName | None = None,
+        guidewire: Any = None,
+        catheter: Any = None,
+    ) -> None:
+        if phase is not None:
+            check_choice("phase", phase, tuple(PHASES))
         sources = list(expanded(source))
-        self._anatomies = anatomies
-        self._new_arches = NEW_ARCH in sources
-        if sources.count(NEW_ARCH) > 1:
-            raise UserError("a cohort holds 'arch' only once: it is already a new arch each time it is drawn")
-        fixed = [member for member in sources if member != NEW_ARCH]
-        scenarios = [member if isinstance(member, Scenario) else load_scenario(member) for member in fixed]
-        names = _distinct_names(fixed, scenarios, taken={NEW_ARCH} if self._new_arches else set())
+        self._anatomies, self._phase = anatomies, phase
+        self._devices = {"guidewire": guidewire, "catheter": catheter}
+        self.generators = [str(member) for member in sources if member in GENERATORS]
+        if twice := [name for name, count in Counter(self.generators).items() if count > 1]:
+            raise UserError(f"a cohort holds {twice[0]!r} only once: it is already a new one each time it is drawn")
+        fixed = [member for member in sources if member not in GENERATORS]
+        scenarios = [self._prepared(member) for member in fixed]
+        names = _distinct_names(fixed, scenarios, taken=set(self.generators))
         self.members = {
             name: scenario if scenario.name == name else replace(scenario, name=name)
             for name, scenario in zip(names, scenarios, strict=True)
@@ -38,8 +58,26 @@ class Cohort:
         self._named_as = {
             str(member): name for member, name in zip(fixed, names, strict=True) if isinstance(member, str | Path)
         }
-        if self._new_arches:
-            self.members[NEW_ARCH] = draw_arch(np.random.default_rng(0), anatomies)
+        for name in self.generators:
+            self.members[name] = self._draw(name, np.random.default_rng(0))
+
+    def _draw(self, generator: str, rng: np.random.Generator) -> Scenario:
+        return self._prepared(f"{generator}-{draw_number(rng, self._anatomies)}")
+
+    def _prepared(self, member: Member) -> Scenario:
+        built_in = BUILT_IN.fullmatch(member) if isinstance(member, str) else None
+        if self._phase and built_in and built_in["kind"] in ("stroke", "clot"):
+            is_clot = "clot" in (self._phase, built_in["kind"])
+            scenario = generated("clot" if is_clot else "stroke", int(built_in["number"]))
+        else:
+            scenario = member if isinstance(member, Scenario) else load_scenario(member)
+            scenario = posed(scenario, self._phase) if self._phase else scenario
+        chosen: dict[str, Any] = {
+            role: make_device(role, wanted, getattr(scenario, role))
+            for role, wanted in self._devices.items()
+            if wanted is not None
+        }
+        return replace(scenario, **chosen) if chosen else scenario
 
     @property
     def is_flat(self) -> bool:
@@ -59,7 +97,7 @@ class Cohort:
             name = self._named_as.get(str(name), name)
         if not isinstance(name, str) or name not in self.members:
             raise UserError(f"scenario {name!r} is not one of the cohort's: {'; '.join(self.members)}")
-        return draw_arch(rng, self._anatomies) if self._new_arches and name == NEW_ARCH else self.members[name]
+        return self._draw(name, rng) if name in self.generators else self.members[name]
 
 
 def expanded(source: Member | Sequence[Member]) -> Iterator[Member]:

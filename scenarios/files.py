@@ -2,6 +2,7 @@
 
 import re
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import tomlkit
@@ -10,13 +11,17 @@ from pydantic import Field
 from cathgym.errors import UserError
 from cathgym.scenarios.anatomies.arch import aortic_arch
 from cathgym.scenarios.anatomies.phantom import flat_phantom
+from cathgym.scenarios.anatomies.stroke import stroke_scenario
 from cathgym.scenarios.devices import DEFAULT_CATHETER, DEFAULT_GUIDEWIRE, Device
-from cathgym.scenarios.scenario import Scenario, SourceFrame, Target, View
+from cathgym.scenarios.library import make_device
+from cathgym.scenarios.scenario import DRIVE_FORCE_N, Goal, Scenario, SourceFrame, Target, Vector, View
 from cathgym.scenarios.tree import Branch, VesselTree
 from cathgym.storage.settings import Settings, read_settings
 
-FORMAT_VERSION = 1
-BUILT_IN = re.compile(r"phantom|arch(?:-(?P<number>\d+))?")
+FORMAT_VERSION = 2  # version 1 is a part of it: devices with one bend, and the guidewire's tip as the goal
+BUILT_IN = re.compile(r"phantom|(?P<kind>arch|stroke|clot)(?:-(?P<number>\d+))?")
+PLAIN_KEYS = ("friction", "drive_force_n", "max_steps", "start_branch", "heart_mm")
+TABLE_KEYS = ("goal", "view", "source")
 
 
 class _BranchTable(Settings):
@@ -30,38 +35,60 @@ class _Document(Settings):
     name: str
     friction: float = Field(default=0.1, ge=0, le=2)
     max_steps: int = Field(default=200, ge=1)
+    drive_force_n: float = Field(default=DRIVE_FORCE_N, gt=0)
+    start_branch: str | None = None
+    heart_mm: Vector | None = None
+    goal: Goal = Goal()
     view: View = View()
-    guidewire: Device = DEFAULT_GUIDEWIRE
-    catheter: Device = DEFAULT_CATHETER
+    guidewire: Any = None  # any form that `make_device` takes
+    catheter: Any = None
     source: SourceFrame | None = None
     targets: list[Target]
     branches: list[_BranchTable] = Field(min_length=1)
 
 
 def load_scenario(source: str | Path) -> Scenario:
-    """`phantom`, `arch-N` for the arch with that number, or a TOML file."""
+    """A TOML file, `phantom`, or a generated anatomy by its number: `arch-N`, or `stroke-N` and its phase `clot-N`."""
     if isinstance(source, str) and (built_in := BUILT_IN.fullmatch(source)):
-        return flat_phantom() if source == "phantom" else aortic_arch(int(built_in["number"] or 0))
+        return generated(built_in["kind"], int(built_in["number"] or 0)) if built_in["kind"] else flat_phantom()
     path = Path(source)
     if not path.is_file():
-        raise UserError(f"scenario {str(source)!r} is not phantom, arch, arch-N or an existing file")
+        raise UserError(f"scenario {str(source)!r} is not phantom, arch[-N], stroke[-N], clot[-N] or an existing file")
     document = read_settings(path, _Document, FORMAT_VERSION)
     try:
         tree = VesselTree([Branch(b.name, np.array(b.rows_mm), b.parent) for b in document.branches])
-        settings = {key: getattr(document, key) for key in ("guidewire", "catheter", "view", "friction", "max_steps")}
-        return Scenario(document.name, tree, tuple(document.targets), source=document.source, **settings)
+        settings = {key: getattr(document, key) for key in (*PLAIN_KEYS, *TABLE_KEYS)}
+        for role, default in (("guidewire", DEFAULT_GUIDEWIRE), ("catheter", DEFAULT_CATHETER)):
+            if (wanted := getattr(document, role)) is not None:
+                settings[role] = make_device(role, wanted, default.in_sections())
+        return Scenario(document.name, tree, tuple(document.targets), **settings)
     except UserError as error:
         raise UserError(f"{path}: {error}") from None
 
 
+def generated(kind: str, number: int) -> Scenario:
+    if kind == "arch":
+        return aortic_arch(number)
+    return stroke_scenario(number, "clot" if kind == "clot" else "access")
+
+
+def _device_table(device: Device) -> dict[str, Any]:
+    """With a line for each section."""
+    sections = tomlkit.array().multiline(True)
+    for section in device.sections:
+        sections.append(tomlkit.inline_table())
+        sections[-1].update(section.model_dump(exclude_defaults=True))
+    return {"length_mm": device.length_mm, "start_mm": device.start_mm, "sections": sections}
+
+
 def scenario_toml(scenario: Scenario) -> str:
+    given = {key: value for key in (*PLAIN_KEYS, *TABLE_KEYS) if (value := getattr(scenario, key)) is not None}
     settings = {
         "format_version": FORMAT_VERSION,
         "name": scenario.name,
-        "friction": scenario.friction,
-        "max_steps": scenario.max_steps,
-        **{key: getattr(scenario, key).model_dump(exclude_none=True) for key in ("view", "guidewire", "catheter")},
-        **({"source": scenario.source.model_dump()} if scenario.source else {}),
+        **{key: value.model_dump(exclude_none=True) if key in TABLE_KEYS else value for key, value in given.items()},
+        "guidewire": _device_table(scenario.guidewire),
+        "catheter": _device_table(scenario.catheter),
         "targets": [target.model_dump() for target in scenario.targets],
     }
     parts = [tomlkit.dumps(settings)]

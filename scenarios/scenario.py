@@ -7,13 +7,15 @@ from typing import Literal
 
 import numpy as np
 from pydantic import Field
+from scipy.spatial import KDTree
 
 from cathgym.errors import UserError
 from cathgym.scenarios.devices import DEFAULT_CATHETER, DEFAULT_GUIDEWIRE, Device
-from cathgym.scenarios.tree import VesselTree
+from cathgym.scenarios.tree import VesselTree, rows_at
 from cathgym.storage.settings import Settings
 
 ALIKE_MM = 4.0  # between centrelines, as when one is imported from a picture of the other
+DRIVE_FORCE_N = 3.0
 Vector = tuple[float, float, float]
 
 
@@ -45,6 +47,11 @@ class Goal(Settings):
     device: Literal["guidewire", "catheter"] = "guidewire"
     within_mm: float = Field(default=5.0, gt=0, le=50)
 
+    @property
+    def index(self) -> int:
+        """In pairs that are ordered guidewire, catheter."""
+        return int(self.device == "catheter")
+
 
 class SourceFrame(Settings):
     """Where an imported scenario lies in the file that it came from. Only an export reads it."""
@@ -65,35 +72,65 @@ class Scenario:
     name: str
     tree: VesselTree
     targets: tuple[Target, ...]
-    guidewire: Device = DEFAULT_GUIDEWIRE
-    catheter: Device = DEFAULT_CATHETER
+    guidewire: Device = DEFAULT_GUIDEWIRE.in_sections()
+    catheter: Device = DEFAULT_CATHETER.in_sections()
     view: View = field(default_factory=View)
     friction: float = 0.1
     max_steps: int = 200
     source: SourceFrame | None = None
     goal: Goal = field(default_factory=Goal)
     heart_mm: Vector | None = None  # breathing and heartbeat are strongest near it; by default, the widest vessel
+    start_branch: str | None = None  # at reset the devices lie on the way to its end; by default, in the first branch
+    drive_force_n: float = DRIVE_FORCE_N  # pushed harder than this, the drive slips
 
     def __post_init__(self) -> None:
         if not self.targets:
             raise UserError(f"scenario {self.name!r} has no targets")
         if self.catheter.diameter_mm <= self.guidewire.diameter_mm:
             raise UserError("the catheter must be wider than the guidewire inside it")
-        trunk = self.tree.along_mm[self.tree.branch_of == 0][-1]
+        if self.start_branch not in (None, *self.tree.spans):
+            raise UserError(f"start_branch {self.start_branch!r} is not one of {', '.join(self.tree.spans)}")
         for device in self.devices:
-            if device.start_mm > min(device.length_mm, trunk):
-                raise UserError(f"start_mm = {device.start_mm:g} is past the end of the device or the first branch")
+            self._check_start(device)
         for target in self.targets:
             self._check_reach(target.branch, int(self.target_nodes(target)[-1]))
 
-    def _check_reach(self, branch: str, node: int) -> None:
-        if (depth := self.tree.depth_mm[node]) > self.guidewire.length_mm:
+    def _check_start(self, device: Device) -> None:
+        way_mm = self.tree.depth_mm[self.start_route]
+        if device.start_mm > device.length_mm:
+            raise UserError(f"start_mm = {device.start_mm:g} is past the end of a {device.length_mm:g} mm device")
+        if device.start_mm > way_mm[-1]:
+            branch = self.start_branch or self.tree.branches[0].name
             raise UserError(
-                f"the target in {branch!r} lies {depth:.0f} mm from the entry, out of reach of a "
-                f"{self.guidewire.length_mm:.0f} mm guidewire: lengthen it or move the target"
+                f"start_mm = {device.start_mm:g} is past the end of {branch!r}, {way_mm[-1]:.0f} mm from the entry: "
+                "name a farther start_branch"
             )
-        if 2 * self.tree.nodes_mm[self.tree.route(node), 3].min() <= self.guidewire.diameter_mm:
-            raise UserError(f"the target in {branch!r} is out of reach: the guidewire is wider than the way")
+        if self.start_branch and not self._fits(device, self.start_route[way_mm <= device.start_mm], device.start_mm):
+            raise UserError(f"a {device.diameter_mm:g} mm device is wider than the way to its start")
+
+    def _check_reach(self, branch: str, node: int) -> None:
+        name, device, depth_mm = self.goal.device, self.devices[self.goal.index], self.tree.depth_mm[node]
+        if depth_mm > device.length_mm:
+            raise UserError(
+                f"the target in {branch!r} lies {depth_mm:.0f} mm from the entry, out of reach of a "
+                f"{device.length_mm:.0f} mm {name}: lengthen it or move the target"
+            )
+        if not self._fits(device, self.tree.route(node), depth_mm):
+            raise UserError(f"the target in {branch!r} is out of reach: the {name} is wider than the way")
+
+    def _fits(self, device: Device, route: np.ndarray, inserted_mm: float) -> bool:
+        widths_mm = device.diameter_at(inserted_mm - self.tree.depth_mm[route])
+        return bool((2 * self.tree.nodes_mm[route, 3] > widths_mm).all())
+
+    @cached_property
+    def start_route(self) -> np.ndarray:
+        """The nodes along which the devices lie at reset, each as far as its `start_mm`."""
+        return self.tree.route(self.tree.spans[self.start_branch or self.tree.branches[0].name].stop - 1)
+
+    def along_start(self, depths_mm: np.ndarray) -> np.ndarray:
+        """The points of the start route at these lengths from the entry."""
+        route = self.start_route
+        return rows_at(self.tree.nodes_mm[route, :3], self.tree.depth_mm[route], depths_mm)
 
     @property
     def devices(self) -> tuple[Device, Device]:
@@ -107,7 +144,7 @@ class Scenario:
         """Whether both show the same centrelines."""
         ours, theirs = (each.project(each.tree.nodes_mm)[:, :2] for each in (self, other))
         pairs = (ours, theirs), (theirs, ours)
-        return all(np.linalg.norm(those - point, axis=1).min() <= ALIKE_MM for these, those in pairs for point in these)
+        return all(KDTree(those).query(these)[0].max() <= ALIKE_MM for these, those in pairs)
 
     def target_nodes(self, target: Target) -> np.ndarray:
         if target.branch not in self.tree.spans:

@@ -22,7 +22,7 @@ from cathgym.errors import UserError, did_you_mean
 from cathgym.storage.csv import as_text
 from cathgym.storage.output import replacing
 
-SIMULATED = ("CathTrack-Phantom-v0", "CathTrack-Arch-v0")
+SIMULATED = ("CathTrack-Phantom-v0", "CathTrack-Arch-v0", "CathTrack-Stroke-v0")
 TRACKING = ("tracker", "segmenter", "expect")  # settings that an environment takes only when it observes pixels
 CHUNK = 25  # episodes in one task of a parallel run
 EPISODES = "episodes.csv"

@@ -29,7 +29,6 @@ from cathgym.agents.parallel import Unfinished, run_tasks
 from cathgym.agents.policies import Policy, load_policy, portable
 from cathgym.agents.run_scenario import env_and_settings
 from cathgym.errors import UserError
-from cathgym.scenarios.cohort import NEW_ARCH
 from cathgym.storage.folders import locked
 
 PLOTTED = 200  # episodes, from the first, whose trajectories are kept
@@ -78,7 +77,7 @@ def evaluate(
         named = {"policy": label_of(policy), "seed": seed, "episodes": episodes}
         named |= {} if vecnormalize is None else {"vecnormalize": label_of(vecnormalize)}
         named |= setting_used(example, env_id, loaded.env_settings | settings)
-        draws_arches = NEW_ARCH in example.get_wrapper_attr("cohort").members
+        generates = bool(example.get_wrapper_attr("cohort").generators)
     contents = {}
     if out:
         on_pixels = named["observation"] == "tracked"
@@ -104,7 +103,7 @@ def evaluate(
             raise Unfinished(f"{error}{kept}", finished) from error
 
         finished = [played[number][0] for number in seeds]
-        summary = summarise(finished) | named | _breakdown(finished, draws_arches)
+        summary = summarise(finished) | named | _breakdown(finished, generates)
         if out:
             paths = [played[number] for number in seeds[:PLOTTED]]
             with folder.evaluation_files(out, named, contents) as draft:
@@ -127,10 +126,10 @@ def _keep_finished(finished: list[Episode], out: Path | None, named: dict[str, A
     return f"{told}: see {out / EPISODES}"
 
 
-def _breakdown(episodes: list[Episode], draws_arches: bool) -> dict[str, Any]:
+def _breakdown(episodes: list[Episode], generates: bool) -> dict[str, Any]:
     def anatomy(episode: Episode) -> str:
         name = str(episode.scenario)
-        return re.sub(r"^arch \d+,", "arch,", name) if draws_arches else name  # a drawn arch occurs once: use its type
+        return re.sub(r"^(arch|stroke) \d+,", r"\1,", name) if generates else name  # each occurs once: use its type
 
     groupings = {
         "by_target": grouped(episodes, lambda episode: episode.branch),

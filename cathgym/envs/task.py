@@ -32,7 +32,7 @@ def _way_left(nodes: np.ndarray, distances: np.ndarray, tip: np.ndarray, first: 
 
 
 class Task:
-    """Bring the guidewire's tip to one node of the tree."""
+    """Bring the tip that the scenario's goal names to one node of the tree."""
 
     def __init__(self, scenario: Scenario, node: int, tip_mm: np.ndarray) -> None:
         tree = scenario.tree
@@ -55,7 +55,7 @@ class Task:
     def judge(self, tip_mm: np.ndarray, wall_force_n: float) -> tuple[bool, tuple[float, float, float, float]]:
         """Whether the tip has arrived, and the terms of this step's reward."""
         left_mm, in_branch = self._measure(tip_mm)
-        arrived = in_branch and math.dist(tip_mm.tolist(), self._goal) <= ARRIVAL_MM
+        arrived = in_branch and math.dist(tip_mm.tolist(), self._goal) <= self._scenario.goal.within_mm
         progress, self.left_mm = self.left_mm - left_mm, left_mm
         force = FORCE_COST_PER_N * max(wall_force_n - FREE_FORCE_N, 0.0)
         bonus = self._bonus * arrived

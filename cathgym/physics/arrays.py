@@ -1,11 +1,13 @@
 """A scenario as the arrays of records that the compiled kernels read. Units are mm and N."""
 
+import math
 from collections.abc import Callable
 from functools import wraps
 from typing import NamedTuple, TypeVar
 from weakref import WeakKeyDictionary
 
 import numpy as np
+from scipy.ndimage import minimum_filter1d
 from scipy.spatial import KDTree
 
 from cathgym.scenarios import Scenario, VesselTree
@@ -14,6 +16,10 @@ from cathgym.scenarios.tree import NODE_SPACING_MM
 
 T = TypeVar("T")
 VECTOR = (float, 3)
+JOINT_RAD = 0.5  # the most that a rod's joint should turn, to follow a bend
+CUT_MM = 0.3  # the most that its segments should cut a vessel's bend
+EASED_RADII = 2.5  # a device need not follow a kink of the centreline that is tighter than this many vessel radii
+SPACING_NODES = 7  # a rod segment may span so many of the tree's
 
 
 def record_type(**fields: type | tuple[type, int | tuple[int, ...]]) -> np.dtype:
@@ -27,21 +33,31 @@ SEGMENT = record_type(
     length=float,
     radius=float,  # at the start
     taper=float,  # the radius gained in each mm
+    spacing=float,  # the longest rod segment that follows the vessel here
     first=int,  # the first and last segments of this one's branch
     last=int,
 )
-DEVICE = record_type(
+SECTION = record_type(
+    near=float,  # its ends, as lengths behind the device's tip
+    far=float,
     radius=float,
-    shaft_ei=float,
-    tip_ei=float,
-    soft=float,  # this and the next three are lengths behind the tip
-    transition=float,
-    bend_from=float,
-    bend_to=float,
+    stiffness=float,  # EI at the near end
+    growth=float,  # of the stiffness's logarithm, in each mm
     curvature=float,
+)
+DEVICE = record_type(
+    first=int,  # its sections are those from `first` to before `stop`
+    stop=int,
+    shaped=float,  # the length behind the tip that holds all its bends
+    spacing=float,  # the longest rod segment that follows them
     shortest=float,  # the limits of insertion
     longest=float,
 )
+
+
+class Devices(NamedTuple):
+    each: np.ndarray  # a DEVICE for the guidewire, and one for the catheter
+    sections: np.ndarray  # of SECTION
 
 
 def once_per_tree(derive: Callable[[VesselTree], T]) -> Callable[[VesselTree], T]:
@@ -65,6 +81,14 @@ class Walls(NamedTuple):
     neighbours: np.ndarray
 
 
+def _spacings(segments: np.ndarray) -> np.ndarray:
+    index, axes = np.arange(len(segments)), segments["axis"]
+    turns = np.linalg.norm(axes - np.roll(axes, 1, axis=0), axis=1)
+    turns *= (segments["first"] < index) & (index <= segments["last"])  # a fork is a ridge, and no bend
+    bend_mm = np.maximum(segments["length"] / (turns + 1e-9), EASED_RADII * segments["radius"])
+    return minimum_filter1d(np.minimum(JOINT_RAD * bend_mm, np.sqrt(8 * CUT_MM * bend_mm)), SPACING_NODES)
+
+
 @once_per_tree
 def wall_table(tree: VesselTree) -> Walls:
     points, radii, n = tree.nodes_mm[:, :3], tree.nodes_mm[:, 3], len(tree.nodes_mm)
@@ -75,6 +99,7 @@ def wall_table(tree: VesselTree) -> Walls:
     segments["start"], segments["axis"], segments["length"] = points, step / length[:, None], length
     segments["radius"], segments["taper"] = radii, np.diff(radii, append=radii[-1]) / length
     segments["first"], segments["last"] = first, last
+    segments["spacing"] = _spacings(segments)
     # Every overlap is within twice the larger radius, so the wider node of a pair finds it.
     near = KDTree(points).query_ball_point(points, 2 * radii + NODE_SPACING_MM, return_sorted=False)
     a, b = np.repeat(np.arange(n), [len(row) for row in near]), np.concatenate(near)
@@ -89,14 +114,18 @@ def wall_table(tree: VesselTree) -> Walls:
     return Walls(segments, np.searchsorted(a, np.arange(n + 1)), np.minimum(b, last[b]))
 
 
-def device_table(scenario: Scenario) -> np.ndarray:
-    """A DEVICE for the guidewire, and one for the catheter."""
-    table = np.empty(2, DEVICE)
-    for row, device in zip(table, scenario.devices, strict=True):
-        row["radius"] = device.diameter_mm / 2
-        row["shaft_ei"], row["tip_ei"] = device.stiffness_n_mm2, device.tip_stiffness_n_mm2
-        row["soft"], row["transition"] = device.soft_mm, device.transition_mm
-        row["bend_from"], row["bend_to"] = device.straight_end_mm, device.straight_end_mm + device.bend_mm
-        row["curvature"] = 1 / device.bend_radius_mm
-        row["shortest"], row["longest"] = MIN_INSERTION_MM, device.length_mm
-    return table
+def device_table(scenario: Scenario) -> Devices:
+    each, sections = [], []
+    for device in scenario.devices:
+        first, ends, shaft = len(sections), device.ends_mm, device.sections[-1]
+        for section, onward, far in zip(device.sections, (*device.sections[1:], shaft), ends, strict=True):
+            length, stiffness = section.length_mm, section.stiffness_n_mm2
+            growth = math.log(onward.stiffness_n_mm2 / stiffness) / length if section.tapered else 0.0
+            curvature = math.radians(section.bend_deg) / length
+            sections.append((far - length, far, section.diameter_mm / 2, stiffness, growth, curvature))
+        sections.append((ends[-1], np.inf, shaft.diameter_mm / 2, shaft.stiffness_n_mm2, 0.0, 0.0))
+        bends = [(far, section) for far, section in zip(ends, device.sections, strict=True) if section.bend_deg]
+        shaped = max((far for far, _ in bends), default=0.0)
+        tightest = min((s.length_mm / math.radians(abs(s.bend_deg)) for _, s in bends), default=np.inf)
+        each.append((first, len(sections), shaped, JOINT_RAD * tightest, MIN_INSERTION_MM, device.length_mm))
+    return Devices(np.array(each, DEVICE), np.array(sections, SECTION))

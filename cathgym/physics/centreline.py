@@ -34,13 +34,13 @@ def sample_curve(nodes: np.ndarray, arc: np.ndarray, at: np.ndarray) -> np.ndarr
 def tip_points(
     nodes: np.ndarray, arc: np.ndarray, inserted: np.ndarray, view: np.ndarray, spacing_mm: float
 ) -> tuple[np.ndarray, np.ndarray]:
-    """T0, T1 and T2 of both devices in the viewing plane, and the guidewire's tip in 3-D.
+    """T0, T1 and T2 of both devices in the viewing plane, and both tips in 3-D.
 
     T1 and T2 are spaced along the projected curve, which is all that a tracker can measure.
     """
-    points, tip, p = np.empty((2, 3, 2)), np.empty(3), np.empty(3)
-    _at(nodes, arc, inserted[0], tip)
+    points, tips, p = np.empty((2, 3, 2)), np.empty((2, 3)), np.empty(3)
     for device in range(2):
+        _at(nodes, arc, inserted[device], tips[device])
         s, travelled, found, x, y = inserted[device], 0.0, 0, 0.0, 0.0
         while found < 3:
             _at(nodes, arc, max(s, 0.0), p)
@@ -52,4 +52,4 @@ def tip_points(
                 points[device, found, 0], points[device, found, 1] = u - back * (u - x), v - back * (v - y)
                 found += 1
             s, travelled, x, y = s - 1.0, travelled + step, u, v
-    return points, tip
+    return points, tips

@@ -6,7 +6,6 @@ import numpy as np
 
 from cathgym.scenarios import Scenario
 
-DRIVE_FORCE_N = 3.0  # pushed harder than this, the drive slips
 MAX_PENETRATION_MM = 0.35  # of a device's surface into the wall; a move that needs more is not made
 
 
@@ -34,7 +33,7 @@ class Engine(Protocol):
         """The force on the foremost tip."""
 
     def reset(self, scenario: Scenario, inserted_mm: np.ndarray, rotation_rad: np.ndarray) -> None:
-        """Start an episode with the devices this far into the first branch, and turned by these angles."""
+        """Start an episode with the devices this far along the scenario's start route, and turned by these angles."""
 
     def step(self, advance_mm: np.ndarray, rotate_rad: np.ndarray) -> None:
         """Move each device at the entry, and let them come to rest. The engine keeps them within their lengths."""

@@ -17,7 +17,7 @@ from skimage.measure import find_contours
 from cathgym.errors import UserError
 from cathgym.imaging.strokes import Lumen
 from cathgym.physics.arrays import device_table, once_per_tree, wall_table
-from cathgym.physics.engine import DRIVE_FORCE_N, MAX_PENETRATION_MM
+from cathgym.physics.engine import MAX_PENETRATION_MM
 from cathgym.physics.rod import kernels
 from cathgym.scenarios import Scenario, VesselTree
 from cathgym.scenarios.tree import rows_at
@@ -28,6 +28,7 @@ SUBSTEPS, ITERATIONS = 60, 10
 WALL_MM = 0.4  # the radius of the segments that line the lumen
 STIFFEST = MOMENT  # a spring is stable below its link's moment
 FORCE_SAMPLES = (0, 8, 16)  # substeps before the last
+SETTLING_STEPS = 6
 LEVELLING = 0.85  # the share of a dive out of the plane that is left one link later
 # Pymunk packs a body's fields in this order, however they are asked for.
 POSE = batch.BodyFields.ANGLE | batch.BodyFields.POSITION
@@ -54,6 +55,12 @@ def _foreshorten(nodes: np.ndarray, arc: np.ndarray, beam: np.ndarray, twist: np
     bends = (beam["rest_moment"][:-1] @ np.sin(twist) / beam["stiffness"][:-1]).tolist()
     dive = list(accumulate(bends, lambda before, bend: LEVELLING * before + bend))
     return rows_at(nodes, arc, np.concatenate([[0], np.cumsum(np.diff(arc) * np.cos(dive))]))
+
+
+def _chain_arc(length: float) -> np.ndarray:
+    """The entry, and then the joints of the links that fit in this length."""
+    links = max(int(length / LINK_MM - 0.25), 1)
+    return np.concatenate([[0], length - LINK_MM * np.arange(links, -1, -1)])
 
 
 class _Link:
@@ -100,9 +107,11 @@ class PlanarEngine:
         self._start, self._moves = (scenario, np.array(inserted_mm), np.array(rotation_rad)), []
         tree = scenario.tree
         self._devices, self._walls = device_table(scenario), wall_table(tree)
+        self._drive_force_n = scenario.drive_force_n
         self._entry, self._direction = tree.entry_mm[:2], tree.entry_direction[:2]
         self._heading = float(np.arctan2(self._direction[1], self._direction[0]))
-        self._force_unit = np.maximum(self._devices["shaft_ei"], self._devices["tip_ei"]).sum() / LINK_MM / STIFFEST
+        stiffest = sum(max(section.stiffness_n_mm2 for section in device.sections) for device in scenario.devices)
+        self._force_unit = stiffest / LINK_MM / STIFFEST
         self._space = space = pymunk.Space()
         space.iterations, space.collision_slop, space.collision_bias = ITERATIONS, 0.02, 0.8
         for loop in _outlines(tree):
@@ -116,15 +125,31 @@ class PlanarEngine:
         self._links: list[_Link] = []  # from the tip, like the rows of _poses (x, y, angle) and _springs
         self._springs = np.zeros((0, 3))  # stiffness, rest angle and radius, as last set
         self._twist = np.array(rotation_rad)
-        self.inserted_mm = self._devices["shortest"].copy()
+        self.inserted_mm = self._devices.each["shortest"].copy()
         self._poses = self._in_introducer(self.inserted_mm.max(keepdims=True) - LINK_MM / 2)
         self._track = self.nodes_mm = np.zeros((0, 3))  # the chain's nodes, and those as seen
         self.arc_mm = np.zeros(0)
         self.wall_force_n = self.tip_force_n = self._push_n = 0.0
+        if scenario.start_branch:
+            self._lay(scenario, inserted_mm)
         missing = inserted_mm - self.inserted_mm
         steps = int(missing.max() / LINK_MM) + 1
         for advance in [0 * missing, *[missing / steps] * steps, 0 * missing]:
             self._move(advance, np.zeros(2))
+
+    def _lay(self, scenario: Scenario, inserted_mm: np.ndarray) -> None:
+        """On the centreline of the start route, whose turns a chain that is fed in would miss."""
+        self.inserted_mm = np.maximum(inserted_mm, self.inserted_mm)
+        self.arc_mm = _chain_arc(self.inserted_mm.max())
+        self._track = self.nodes_mm = scenario.along_start(self.arc_mm)
+        self._poses = self._poses_along(self._track)
+        for _ in range(SETTLING_STEPS):
+            self._move(np.zeros(2), np.zeros(2))
+
+    def _poses_along(self, nodes: np.ndarray) -> np.ndarray:
+        links = np.diff(nodes[1:, :2], axis=0)[::-1]
+        angles = np.unwrap(np.append(np.arctan2(links[:, 1], links[:, 0]), self._heading)[::-1])[:0:-1]
+        return np.column_stack([nodes[:1:-1, :2] - links / 2, angles])
 
     def step(self, advance_mm: np.ndarray, rotate_rad: np.ndarray) -> None:
         self._moves.append(np.array([advance_mm, rotate_rad]))
@@ -132,13 +157,13 @@ class PlanarEngine:
 
     def _move(self, advance_mm: np.ndarray, rotate_rad: np.ndarray) -> None:
         length = self.inserted_mm.max()
-        longest = self._devices["longest"]
-        if self._push_n > DRIVE_FORCE_N:
+        longest = self._devices.each["longest"]
+        if self._push_n > self._drive_force_n:
             longest = np.minimum(longest, length)
-        inserted = np.minimum(np.maximum(self.inserted_mm + advance_mm, self._devices["shortest"]), longest)
+        inserted = np.minimum(np.maximum(self.inserted_mm + advance_mm, self._devices.each["shortest"]), longest)
         new_length = inserted.max()
-        start = self._resize(max(int(new_length / LINK_MM - 0.25), 1), length)
-        arc = np.concatenate([[0], new_length - LINK_MM * np.arange(len(start), -1, -1)])
+        arc = _chain_arc(new_length)
+        start = self._resize(len(arc) - 2, length)
         beam = kernels.composite_beam(self._devices, inserted, arc)
         twist = self._twist + rotate_rad
         self._tune(beam, twist)
@@ -149,15 +174,13 @@ class PlanarEngine:
         # The joints give a little; rebuilding the chain from its angles keeps the length exact.
         nodes[2:, :2] = nodes[1, :2] + LINK_MM * np.cumsum(heading[::-1], axis=0)
         poses[:, :2] = nodes[:1:-1, :2] - LINK_MM / 2 * heading
-        outside = self._devices["radius"][0] - kernels.depths_along(self._walls, nodes).min()
+        outside = self._devices.sections["radius"][0] - kernels.depths_along(self._walls, nodes).min()
         if not outside < MAX_PENETRATION_MM:
             if new_length >= length:
                 return self._jam(length)
             # A jammed chain can always be drawn back along its own track.
             nodes = rows_at(self._track, self.arc_mm, arc)
-            links = np.diff(nodes[1:, :2], axis=0)[::-1]
-            angles = np.unwrap(np.append(np.arctan2(links[:, 1], links[:, 0]), self._heading)[::-1])[:0:-1]
-            poses = np.column_stack([nodes[:1:-1, :2] - links / 2, angles])
+            poses = self._poses_along(nodes)
         self._poses, self._track, self.inserted_mm, self.arc_mm = poses, nodes, inserted, arc
         self.nodes_mm = _foreshorten(nodes, arc, beam, twist)
         self._twist = twist
@@ -207,7 +230,7 @@ class PlanarEngine:
         advance, count = new_length - length, len(start)
         centres = length - (np.arange(count + 1) + 0.5) * LINK_MM
         poses = np.vstack([start, self._in_introducer(centres[-1:])])
-        source = [kernels.source_arc(arc + advance, new_length, advance) for arc in centres]
+        source = [kernels.source_arc(arc + advance, new_length, advance, 1.0) for arc in centres]
         angles = np.interp(source, centres[::-1], poses[::-1, 2])
         angles[-1] = self._heading
         heading = np.column_stack([np.cos(angles), np.sin(angles)])
@@ -241,7 +264,7 @@ class PlanarEngine:
         for link, behind in zip(self._links, [*(link.body for link in self._links[1:]), self._pusher], strict=True):
             link.join(self._space, behind)
         self._springs[:] = 0
-        self._push_n = 2 * DRIVE_FORCE_N
+        self._push_n = 2 * self._drive_force_n
 
     def _forces(self) -> tuple[float, float, float]:
         """In newtons: the largest contact force, that on the tip, and the push at the entry."""

@@ -8,7 +8,7 @@ import numpy as np
 from pydantic import AfterValidator, Field
 
 from cathgym.errors import UserError
-from cathgym.scenarios import Device, Scenario
+from cathgym.scenarios import Scenario
 from cathgym.storage.settings import Pair, Settings
 
 
@@ -38,18 +38,10 @@ class Randomisation(Settings):
     delay_steps: Amount = (0.0, 0.0)
 
     def vary(self, scenario: Scenario, rng: np.random.Generator) -> Scenario:
-        def varied(device: Device) -> Device:
-            stiffness, bend = rng.uniform(*self.stiffness), rng.uniform(*self.tip_bend)
-            return device.model_copy(
-                update={
-                    "stiffness_n_mm2": device.stiffness_n_mm2 * stiffness,
-                    "tip_stiffness_n_mm2": device.tip_stiffness_n_mm2 * stiffness,
-                    "bend_deg": device.bend_deg * bend,
-                    "bend_radius_mm": device.bend_radius_mm / bend,
-                }
-            )
-
-        guidewire, catheter = map(varied, scenario.devices)
+        guidewire, catheter = (
+            device.scaled(stiffness=rng.uniform(*self.stiffness), bend=rng.uniform(*self.tip_bend))
+            for device in scenario.devices
+        )
         friction = scenario.friction * rng.uniform(*self.friction)
         return replace(scenario, guidewire=guidewire, catheter=catheter, friction=friction)
 

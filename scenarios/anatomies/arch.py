@@ -4,8 +4,6 @@ Axes: x to the patient's left, y to the feet, z to the back. Shapes are laid out
 is then turned about the long axis as a real arch is, so that a left anterior oblique view opens it.
 """
 
-from typing import Literal
-
 import numpy as np
 
 from cathgym.scenarios.anatomies.curves import smooth_branch
@@ -13,18 +11,12 @@ from cathgym.scenarios.devices import DEFAULT_CATHETER, DEFAULT_GUIDEWIRE
 from cathgym.scenarios.scenario import Scenario, Target, View
 from cathgym.scenarios.tree import Branch, VesselTree, arc_lengths
 
-Split = Literal["train", "test"]
 # How far round toward the heart the branches leave, in degrees from the apex.
 ORIGIN_DEG = {"I": (-14, 0), "II": (2, 16), "III": (18, 34)}
 BOVINE_SHARE = 0.2
 # A wire for the neck has a long soft end, so at a sharp take-off it prolapses without the catheter.
-FLOPPY_WIRE = DEFAULT_GUIDEWIRE.model_copy(update={"length_mm": 720.0, "soft_mm": 28.0, "transition_mm": 80.0})
-SELECTIVE_CATHETER = DEFAULT_CATHETER.model_copy(update={"length_mm": 700.0, "bend_deg": 75.0, "bend_radius_mm": 13.0})
-
-
-def draw_arch(rng: np.random.Generator, split: Split) -> Scenario:
-    """Training arches have even numbers and test arches odd ones, so the two sets share none."""
-    return aortic_arch(2 * int(rng.integers(2**40)) + (split == "test"))
+FLOPPY_WIRE = DEFAULT_GUIDEWIRE.model_copy(update={"soft_mm": 28.0, "transition_mm": 80.0}).in_sections()
+SELECTIVE_CATHETER = DEFAULT_CATHETER.model_copy(update={"bend_deg": 75.0, "bend_radius_mm": 13.0}).in_sections()
 
 
 def aortic_arch(number: int) -> Scenario:
@@ -95,8 +87,8 @@ def aortic_arch(number: int) -> Scenario:
         f"arch {number}, type {kind}{', bovine' * bovine}",
         VesselTree(branches),
         targets,
-        FLOPPY_WIRE.model_copy(update={"start_mm": start + 18}),
-        SELECTIVE_CATHETER.model_copy(update={"start_mm": start}),
+        FLOPPY_WIRE.placed(720, start + 18),
+        SELECTIVE_CATHETER.placed(700, start),
         View(primary_deg=obliquity + u(-12, 12), secondary_deg=u(-8, 8), box_mm=(-102, -102, 102, 102)),
         max_steps=300,
     )

@@ -3,58 +3,78 @@
 import numpy as np
 
 from cathgym.physics.arrays import device_table, wall_table
-from cathgym.physics.engine import DRIVE_FORCE_N, MAX_PENETRATION_MM
+from cathgym.physics.engine import MAX_PENETRATION_MM
 from cathgym.physics.rod import kernels
 from cathgym.scenarios import Scenario
-from cathgym.scenarios.tree import rows_at
 
 SETTLING_STEPS = 4
+COARSEST = 3.0  # the shaft's spacing, over the tip's
+FINEST_SCALE = 0.5  # a tightly bent tip has down to this share of the spacing
 
 
 class RodEngine:
-    """`spacing_mm` is the node spacing at the tip. Lowering it, or `tolerance_mm`, trades speed for accuracy.
+    """The defaults are those of the environments.
 
-    `tip_load_n` is a dead load on the tip, as in a bench test of a device.
+    Args:
+        spacing_mm: of the nodes at the tip, or less if it is tightly bent. Lowering it trades speed for accuracy.
+        tolerance_mm, iterations: a step's solve ends at a move this small, or after so many if no wall is crossed.
+        tip_load_n: a dead load on the tip, as in a bench test of a device.
+        grip_mm: the length from the drive to the entry, which twists too.
+        poisson_ratio: sets the stiffness in torsion, GJ = EI / (1 + ratio).
+        damping_steps: the time in which a strained device relaxes, in control steps.
     """
 
     def __init__(
         self,
-        spacing_mm: float = 2.5,
+        spacing_mm: float = kernels.TIP_SPACING_MM,
         tolerance_mm: float = 0.1,
         iterations: int = 6,
         tip_load_n: tuple[float, float, float] = (0.0, 0.0, 0.0),
+        *,
+        grip_mm: float = 50.0,
+        poisson_ratio: float = 0.3,
+        damping_steps: float = 0.0,
     ) -> None:
         self._settings = settings = np.zeros(1, kernels.SETTINGS)
-        settings["spacing"], settings["tolerance"], settings["iterations"] = spacing_mm, tolerance_mm, iterations
-        settings["drive_force"], settings["max_penetration"] = DRIVE_FORCE_N, MAX_PENETRATION_MM
-        settings["tip_load"] = tip_load_n
-        self._spacing_mm = spacing_mm
+        settings["coarsest"], settings["iterations"] = COARSEST * spacing_mm, iterations
+        settings["max_penetration"] = MAX_PENETRATION_MM
+        settings["tip_load"], settings["damping"] = tip_load_n, damping_steps
+        settings["grip"], settings["torsion"] = grip_mm, 1 / (1 + poisson_ratio)
+        self._spacing_mm, self._tolerance_mm = spacing_mm, tolerance_mm
 
     def reset(self, scenario: Scenario, inserted_mm: np.ndarray, rotation_rad: np.ndarray) -> None:
         tree, settings = scenario.tree, self._settings
         self._walls, self._devices = wall_table(tree), device_table(scenario)
+        scale = np.clip(self._devices.each["spacing"].min() / kernels.TIP_SPACING_MM, FINEST_SCALE, 1)
+        spacing_mm = scale * self._spacing_mm
+        settings["scale"], settings["spacing"], settings["tolerance"] = scale, spacing_mm, self._tolerance_mm
         direction = tree.entry_direction
         # Rotation 0 bends the tip within the x-y plane, as on the planar engine.
         side = np.array([-direction[1], direction[0], 0.0]) if abs(direction[2]) < 0.99 else np.eye(3)[0]
         side -= side @ direction * direction
         settings["entry_direction"], settings["entry_side"] = direction, side / np.linalg.norm(side)
-        settings["friction"] = scenario.friction
+        settings["friction"], settings["drive_force"] = scenario.friction, scenario.drive_force_n
         self._state = state = np.zeros(1, kernels.STATE)
-        state["inserted"] = np.maximum(inserted_mm, self._devices["shortest"])
+        state["inserted"] = np.maximum(inserted_mm, self._devices.each["shortest"])
         state["turned"] = state["twist"] = rotation_rad
         length = state["inserted"].max()
-        state["count"] = count = int(length / self._spacing_mm) + 2
-        # The kernel checks no bounds, so there is room for the longest rod and a few nodes more.
-        self._nodes = np.zeros(int(max(self._devices["longest"].max(), length) / self._spacing_mm) + 4, kernels.NODE)
-        # Start on the centreline, and let the rod spring out to the walls.
-        nodes, arc, trunk = self._nodes[:count], np.linspace(0, length, count), tree.branch_of == 0
-        nodes["position"] = rows_at(tree.nodes_mm[trunk, :3], tree.along_mm[trunk], arc)
-        tangents = np.diff(nodes["position"], axis=0)
-        nodes["tangent"][:-1] = tangents / np.linalg.norm(tangents, axis=1, keepdims=True)
-        nodes["arc"] = arc
-        nodes["owner"] = np.minimum(np.searchsorted(tree.along_mm[trunk], arc), trunk.sum() - 2)
+        state["count"] = count = int(length / spacing_mm) + 2
+        # The kernel checks no bounds, so there is room for the longest and finest rod, and a few nodes more.
+        longest = max(self._devices.each["longest"].max(), length)
+        self._nodes = np.zeros(int(longest / (kernels.FINEST * spacing_mm)) + 4, kernels.NODE)
+        self._lay(scenario, self._nodes[:count], length)
         for _ in range(SETTLING_STEPS):
             self.step(np.zeros(2), np.zeros(2))
+
+    def _lay(self, scenario: Scenario, nodes: np.ndarray, length: float) -> None:
+        """On the centreline, from which the rod springs out to the walls."""
+        route = scenario.start_route
+        nodes["arc"] = arc = np.linspace(0, length, len(nodes))
+        nodes["position"] = scenario.along_start(arc)
+        tangents = np.diff(nodes["position"], axis=0)
+        nodes["tangent"][:-1] = tangents / np.linalg.norm(tangents, axis=1, keepdims=True)
+        owners = route[np.minimum(np.searchsorted(scenario.tree.depth_mm[route], arc), len(route) - 1)]
+        nodes["owner"] = np.minimum(owners, self._walls.segments["last"][owners])
 
     def step(self, advance_mm: np.ndarray, rotate_rad: np.ndarray) -> None:
         nodes, state = self._nodes, self._state

@@ -2,9 +2,10 @@
 
 These kernels call each other, so they share a file: numba's cache misses edits to a callee elsewhere.
 
-The rod is a polyline whose nodes keep their distance from the foremost tip; only the segment at the entry
-changes length. Each Gauss-Newton step is solved for node positions with a banded Cholesky factor, bordered by
-the two twist angles, and then applied to the unit tangents, so the length is exact.
+The rod is a polyline. Nodes near the foremost tip travel with it. Those of the shaft keep their distance from the
+entry while the devices slide through them, so a contact stays where it is, and a tight bend can have more nodes.
+Each Gauss-Newton step is solved for node positions with a banded Cholesky factor, bordered by the two twist angles,
+and then applied to the unit tangents, so the length is exact.
 
 Units are mm, N and rad. Pairs are ordered guidewire, catheter.
 """
@@ -15,14 +16,17 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba import njit
 
-from cathgym.physics.arrays import VECTOR, Walls, record_type
+from cathgym.physics.arrays import VECTOR, Devices, Walls, record_type
 
 NODE = record_type(
     position=VECTOR,
     tangent=VECTOR,  # leads to the next node
     anchor=VECTOR,  # where this piece of the outer device's surface was before the substep; friction pulls toward it
     arc=float,  # from the entry
-    normal_force=float,
+    normal_force=float,  # of the wall on the node
+    ridge_force=float,  # of a ridge between vessels on the segment that ends here
+    moment=VECTOR,  # the elastic one; this and the next are kept only for damping
+    last_moment=VECTOR,  # in the same piece of device, before the substep
     tension=float,  # in the segment to the next node
     owner=int,  # the wall segment that holds the node
 )
@@ -30,15 +34,23 @@ STATE = record_type(
     inserted=(float, 2),
     turned=(float, 2),  # at the drive
     twist=(float, 2),  # at the bent tip
+    last_wind_up=(float, 2),  # before the substep
+    viscosity=float,  # the damping time over the substep's
+    its=int,
     count=int,  # of the nodes in use
     wall_force=float,
     tip_force=float,
 )
 SETTINGS = record_type(
-    spacing=float,
+    spacing=float,  # of the nodes at the tip
+    scale=float,  # that over TIP_SPACING_MM: a finer tip also takes shorter substeps
+    coarsest=float,  # on the shaft
     tolerance=float,
     iterations=int,
     drive_force=float,
+    grip=float,  # the length from the drive to the entry, which twists too
+    torsion=float,  # GJ / EI
+    damping=float,  # a time, in control steps
     max_penetration=float,
     tip_load=VECTOR,
     friction=float,
@@ -71,7 +83,7 @@ class Model(NamedTuple):
     """What stays the same through an episode."""
 
     walls: Walls
-    devices: np.ndarray  # of DEVICE
+    devices: Devices
     settings: Record  # a SETTINGS
 
 
@@ -87,11 +99,10 @@ BANDS = 6  # below the diagonal; blocks two nodes apart are diagonal, so six do
 DIAGONAL = 0
 FORCE, COUPLING = 0, 1
 
-GRADING_MM = 90.0  # node spacing doubles this far behind the tip
-FINE_MM = 20.0  # behind the tip, where the spacing starts to grow
-COARSEST = 3.0  # times the spacing at the tip
-GRIP_MM = 50.0  # from the drive to the entry; this length twists too
-TORSION = 0.77  # GJ / EI of a round rod
+TIP_SPACING_MM = 2.5  # at most
+TIP_SEGMENTS = 14  # travel with the tip
+FINE_MM = 110.0  # behind the tip, up to which the shaft has half of its coarsest spacing at most
+FINEST = 0.7  # of the tip's spacing: the least on the shaft
 TRACK_MM, BLEND_MM = 40.0, 24.0  # the shaft follows its track up to here behind the tip, and less so over the blend
 CONTACT_N_MM, SOFT_MM = 12.0, 0.18
 HARD_FACTOR = 12  # how much stiffer a wall is beyond SOFT_MM
@@ -107,7 +118,11 @@ OVERSHOOT_MM = 0.15
 EXTRA_ITERATIONS, SHRINK = 30, 0.85  # for a rod that is still in the wall, with ever smaller moves
 ROUGH_TOLERANCE, ROUGH_ITERATIONS = 4, 0.5  # factors for the substeps that are not seen
 RETREAT_ALLOWANCE = 0.25  # more penetration, since a jammed rod must still be free to back out
-JAM_FACTOR = 1.5  # times the drive's force
+JAM_FACTOR = 1.5  # times the drive's force: a rod that is still in the wall under this push will not come out
+SLIPS_OVER, AT_LIMIT = 1.1, 0.9  # times the drive's force: a push that is not made, and one that leaves no room
+FULL, PART, OUTER_HELD, BOTH_HELD = range(4)  # how much of a substep's advance the drive tries
+STEADY_AFTER = 4  # iterations, by which the contacts are mostly found
+LEAST_RELAXATION, MOST_RELAXATION = 0.3, 1.6
 
 Vector = tuple[float, float, float]
 # No fastmath: with it, freshly compiled and cached code round differently, and one seed gives two episodes.
@@ -199,8 +214,25 @@ def depths_along(walls: Walls, path: np.ndarray) -> np.ndarray:
     return depths
 
 
+@small
+def _stretch_of(devices: Devices, k: int, near: float, far: float) -> tuple[float, float, float]:
+    """Of device k between two lengths behind its tip: the sum of length over EI, the rest bend, and the radius."""
+    compliance, bend, radius = 0.0, 0.0, 0.0
+    for j in range(devices.each[k].first, devices.each[k].stop):
+        section = devices.sections[j]
+        low, high = max(near, section.near), min(far, section.far)
+        if low < high:
+            stiffness = section.stiffness
+            if section.growth:
+                stiffness *= math.exp(section.growth * ((low + high) / 2 - section.near))
+            compliance += (high - low) / stiffness
+            bend += (high - low) * section.curvature
+            radius += (high - low) * section.radius
+    return compliance, bend, radius / (far - near)
+
+
 @kernel
-def composite_beam(devices: np.ndarray, inserted: np.ndarray, arc: np.ndarray) -> np.ndarray:
+def composite_beam(devices: Devices, inserted: np.ndarray, arc: np.ndarray) -> np.ndarray:
     """A BEAM for each node.
 
     Overlapping devices add their stiffness and their rest moments, which weights the rest shape by stiffness.
@@ -211,26 +243,21 @@ def composite_beam(devices: np.ndarray, inserted: np.ndarray, arc: np.ndarray) -
         joint = beam[i]
         low, high = (arc[max(i - 1, 0)] + arc[i]) / 2, (arc[i] + arc[min(i + 1, n - 1)]) / 2
         for k in range(2):
-            device = devices[k]
-            near, far = inserted[k] - high, inserted[k] - low  # behind this device's tip
-            if far <= 0:
+            near, far = max(inserted[k] - high, 0.0), inserted[k] - low  # behind this device's tip
+            if far <= 1e-9:
                 continue
-            ramp = ((near + far) / 2 - device.soft) / device.transition
-            stiffness = device.tip_ei if ramp <= 0 else device.shaft_ei
-            if 0 < ramp < 1:
-                stiffness = device.tip_ei * (device.shaft_ei / device.tip_ei) ** ramp
-            covered = (far - max(near, 0.0)) / (high - low)
-            bent = max(min(far, device.bend_to) - max(near, device.bend_from), 0.0)
+            compliance, bend, radius = _stretch_of(devices, k, near, far)
+            stiffness, covered = (far - near) / compliance, (far - near) / (high - low)
             joint.stiffness += stiffness * covered / (high - low)
-            joint.rest_moment[k] = stiffness * device.curvature * bent / (high - low)
-            joint.radius = max(joint.radius, joint.radius + covered * (device.radius - joint.radius))
+            joint.rest_moment[k] = stiffness * bend / (high - low)
+            joint.radius = max(joint.radius, joint.radius + covered * (radius - joint.radius))
     return beam
 
 
 @kernel
-def source_arc(arc: float, length: float, advance: float) -> float:
+def source_arc(arc: float, length: float, advance: float, scale: float) -> float:
     """Where to look in the last shape for a first guess: the shaft follows its track, the tip keeps its bend."""
-    return arc - advance * min(max((TRACK_MM - (length - arc)) / BLEND_MM, 0.0), 1.0)
+    return arc - advance * min(max((TRACK_MM - (length - arc) / scale) / BLEND_MM, 0.0), 1.0)
 
 
 @small
@@ -257,48 +284,76 @@ def _integrate(nodes: np.ndarray) -> None:
 
 
 @small
-def _space_nodes(nodes: np.ndarray, length: float, spacing: float) -> int:
-    """Set each node's arc, finely at the tip and coarsely on the shaft. Returns how many nodes that takes."""
-    last, behind = 0, 0.0
-    while True:
-        nodes[last].arc = length - behind
-        last += 1
-        step = spacing * min(1 + max(behind - FINE_MM, 0.0) / GRADING_MM, COARSEST)
-        if length - behind < 1.5 * step:  # the entry's segment takes the rest
-            break
-        behind += step
-    nodes[last].arc = 0.0
-    for i in range((last + 1) // 2):  # they were laid from the tip
-        nodes[i].arc, nodes[last - i].arc = nodes[last - i].arc, nodes[i].arc
-    return last + 1
+def _wanted_spacing(model: Model, now: Record, owner: int, arc: float) -> float:
+    """On the shaft: finer in a tight vessel, near the foremost tip, and along each device's shaped end."""
+    coarsest = model.settings.coarsest
+    wanted = model.walls.segments[owner].spacing
+    if max(now.inserted[0], now.inserted[1]) - arc < FINE_MM:
+        wanted = min(wanted, coarsest / 2)
+    for k in range(2):
+        device = model.devices.each[k]
+        if 0 < now.inserted[k] - arc < device.shaped + coarsest:
+            wanted = min(wanted, device.spacing)
+    return wanted
+
+
+@small
+def _space_nodes(model: Model, old: np.ndarray, rod: Rod) -> int:
+    """Set each node's arc. Returns how many nodes that takes.
+
+    A shaft segment is the coarsest, halved as often as needed, and starts at a multiple of its own length. So
+    refining one place moves no node elsewhere.
+    """
+    nodes, now, spacing = rod.nodes, rod.state, model.settings.spacing
+    length = max(now.inserted[0], now.inserted[1])
+    at_tip = min(TIP_SEGMENTS, int(length / spacing - 0.5))
+    shaft_end = length - at_tip * spacing
+    finest, most = model.settings.coarsest, 1
+    while finest / 2 >= FINEST * spacing:
+        finest, most = finest / 2, 2 * most
+    count, j, done = 0, 0, 0  # `done`, `step` and `most` count in the finest segments
+    while count == 0 or done * finest < shaft_end - spacing / 2:
+        nodes[count].arc = done * finest
+        j, _ = _locate(old, j, done * finest)
+        wanted, step = _wanted_spacing(model, now, old[j].owner, done * finest), most
+        while step > 1 and (step * finest > wanted or done % step):
+            step //= 2
+        count, done = count + 1, done + step
+    for i in range(at_tip + 1):
+        nodes[count + i].arc = length - (at_tip - i) * spacing
+    return count + at_tip + 1
 
 
 @kernel
-def _feed(before: Rod, rod: Rod, spacing: float) -> None:
+def _feed(model: Model, before: Rod, rod: Rod) -> None:
     """Lay nodes for the new insertion along the old shape."""
-    old, was, now = before.nodes, before.state, rod.state
+    old, was, now, scale = before.nodes, before.state, rod.state, model.settings.scale
     length = max(now.inserted[0], now.inserted[1])
     advance = length - old[-1].arc
-    now.count = _space_nodes(rod.nodes, length, spacing)
+    now.count = _space_nodes(model, old, rod)
     nodes = rod.nodes[: now.count]
     j = 0
     for i in range(len(nodes)):
         node = nodes[i]
-        j, t = _locate(old, j, source_arc(node.arc, length, advance))
+        j, t = _locate(old, j, source_arc(node.arc, length, advance, scale))
         t = min(max(t, 0.0), 1.0)
         node.owner = old[j + (t > 0.5)].owner
         node.normal_force = (1 - t) * old[j].normal_force + t * old[j + 1].normal_force
-        node.tension = old[j].tension
+        node.ridge_force = old[j + (t > 0.5)].ridge_force
         outer = 1 if node.arc <= now.inserted[1] else 0
         j, t = _locate(old, j, node.arc - (now.inserted[outer] - was.inserted[outer]))
         _put(node.anchor, _plus(_get(old[j].position), t * _length(old, j), _get(old[j].tangent)))
+        if now.viscosity:
+            t = min(max(t, 0.0), 1.0)
+            _put(node.last_moment, _plus(_times(1 - t, _get(old[j].moment)), t, _get(old[j + 1].moment)))
         if i < len(nodes) - 1:
-            j, t = _locate(old, j, source_arc((node.arc + nodes[i + 1].arc) / 2, length, advance))
+            j, t = _locate(old, j, source_arc((node.arc + nodes[i + 1].arc) / 2, length, advance, scale))
             other = min(j + 1, len(old) - 2) if t > 0.5 else max(j - 1, 0)
             own, next_to = _length(old, j), _length(old, other)
             share = min(abs(t - 0.5) * 2 * own / (own + next_to), 1.0)
             tangent = _plus(_times(1 - share, _get(old[j].tangent)), share, _get(old[other].tangent))
             _put(node.tangent, _unit(tangent))
+            node.tension = old[j].tension
     _integrate(nodes)
 
 
@@ -424,6 +479,31 @@ def _find_ridge(walls: Walls, nodes: np.ndarray, i: int, last_owner: int, radius
             ridge.gap, ridge.at = gap, at
 
 
+@small
+def _slid(node: Record) -> Vector:
+    """How far the outer device's surface at a node has moved in this substep."""
+    return _plus(_get(node.position), -1.0, _get(node.anchor))
+
+
+@small
+def _hold(greatest: float, slip: Vector) -> float:
+    """The stiffness of a spring that resists this slip with Coulomb's force, `greatest`."""
+    return greatest / max(math.sqrt(_dot(slip, slip)), STICK_MM)
+
+
+@small
+def _rest_on_ridge(model: Model, nodes: np.ndarray, i: int, ridge: Record, system: System) -> None:
+    """Add the push and the friction of a ridge under the segment that ends at node i."""
+    force, stiffness = _wall(ridge.gap)
+    normal, at = _get(ridge.normal), ridge.at
+    slip = _across(_plus(_times(1 - at, _slid(nodes[i - 1])), at, _slid(nodes[i])), normal)
+    hold = _hold(model.settings.friction * nodes[i].ridge_force, slip)
+    for end, share in ((i - 1, 1 - at), (i, at)):
+        _push(system.sides, end, FORCE, share, _plus(_times(force, normal), -hold, slip))
+        _add_block(system.band, end, end, hold * share * share, (stiffness - hold) * share * share, normal)
+    _add_block(system.band, i, i - 1, hold * at * (1 - at), (stiffness - hold) * at * (1 - at), normal)
+
+
 @kernel
 def _touch(model: Model, nodes: np.ndarray, beam: np.ndarray, system: System, contacts: np.ndarray) -> float:
     """Add wall contact and Coulomb friction, and fill in `contacts`. Returns the deepest penetration."""
@@ -446,20 +526,15 @@ def _touch(model: Model, nodes: np.ndarray, beam: np.ndarray, system: System, co
         wall.gap, wall.at, ridge.gap = gap, 1.0, 0.0
         if node.normal_force > 0 and gap < FRICTION_GAP_MM:
             normal = _unit(normal)
-            slip = _across(_plus(p, -1.0, _get(node.anchor)), normal)
-            hold = model.settings.friction * node.normal_force / max(math.sqrt(_dot(slip, slip)), STICK_MM)
+            slip = _across(_slid(node), normal)
+            hold = _hold(model.settings.friction * node.normal_force, slip)
             _push(sides, i, FORCE, -hold, slip)
             _add_block(band, i, i, hold, -hold, normal)
         # The ridge between two vessels could slip between nodes, so test between them too.
         if min(gap, last_gap) < _length(nodes, i - 1) / 2 and segments[owner].first != segments[last_owner].first:
             _find_ridge(walls, nodes, i, last_owner, radius, ridge)
         if ridge.gap < 0:
-            force, stiffness = _wall(ridge.gap)
-            normal, at = _get(ridge.normal), ridge.at
-            for end, share in ((i - 1, 1 - at), (i, at)):
-                _push(sides, end, FORCE, force * share, normal)
-                _add_block(band, end, end, 0.0, stiffness * share * share, normal)
-            _add_block(band, i, i - 1, 0.0, stiffness * at * (1 - at), normal)
+            _rest_on_ridge(model, nodes, i, ridge, system)
         deepest = max(deepest, -gap, -ridge.gap)
         last_gap, last_owner = gap, owner
     return deepest
@@ -470,10 +545,13 @@ def _bend(model: Model, rod: Rod, beam: np.ndarray, system: System, joints: np.n
     """Add stretching, bending and twisting, and fill in `joints`. The system holds the outside forces so far."""
     nodes, now, n = rod.nodes, rod.state, rod.state.count
     band, sides, twist = system
+    # Damping resists a change of strain, so within one substep it stiffens the rod about its last shape.
+    viscosity, stiffer = now.viscosity, 1 + now.viscosity
     for k in range(2):
-        shaft = TORSION * model.devices[k].shaft_ei / (now.inserted[k] + GRIP_MM)  # from the drive to the bent tip
-        twist[k].torque = shaft * (now.turned[k] - now.twist[k])
-        twist[k].stiffness = twist[k].shaft_stiffness = shaft
+        shaft_ei = model.devices.sections[model.devices.each[k].stop - 1].stiffness
+        shaft = model.settings.torsion * shaft_ei / (now.inserted[k] + model.settings.grip)  # up to the bent tip
+        twist[k].torque = shaft * (stiffer * (now.turned[k] - now.twist[k]) - viscosity * now.last_wind_up[k])
+        twist[k].stiffness = twist[k].shaft_stiffness = stiffer * shaft
     outside = (0.0, 0.0, 0.0)
     for i in range(n - 2, -1, -1):
         outside = _plus(outside, 1.0, _of_node(sides, i + 1))
@@ -484,27 +562,27 @@ def _bend(model: Model, rod: Rod, beam: np.ndarray, system: System, joints: np.n
     before, side, back = _get(model.settings.entry_direction), _get(model.settings.entry_side), 0.0
     for i in range(n - 1):
         joint, tangent, ahead = joints[i], _get(nodes[i].tangent), 1 / _length(nodes, i)
-        turn, stiffness = _plus(tangent, -1.0, before), beam[i].stiffness
+        turn, stiffness = _plus(tangent, -1.0, before), stiffer * beam[i].stiffness
         chord2 = _dot(turn, turn)
         # The series of angle / sin(angle) keeps the moment linear in the angle, so that kinks cost.
         moment = _times(stiffness * (1 + chord2 / 6 + chord2 * chord2 / 25), turn)
-        joint.torque = 0.0
+        joint.torque, viscous = 0.0, _times(viscosity, _get(nodes[i].last_moment))
         for k in range(2):
-            rest = beam[i].rest_moment[k]
-            if rest > 0:
+            rest = stiffer * beam[i].rest_moment[k]
+            if rest != 0:
                 middle = _unit(_plus(tangent, 1.0, before))
                 u = _unit(_across(side, middle))
                 toward = _plus(_times(cosines[k], u), sines[k], _cross(middle, u))
                 sideways = _cross(middle, toward)
                 moment = _plus(moment, -rest * (1 + chord2 / 8), toward)
-                torque = rest * _dot(turn, sideways)
+                torque = rest * _dot(_plus(turn, -1 / stiffness, viscous), sideways)
                 joint.torque += torque
                 twist[k].torque += torque
-                twist[k].stiffness += rest * max(rest / stiffness, _dot(turn, toward))
+                twist[k].stiffness += max(rest * rest / stiffness, rest * _dot(turn, toward))
                 _push(sides, i + 1, COUPLING + k, -rest * ahead, sideways)
                 _push(sides, i, COUPLING + k, rest * (ahead + back), sideways)
                 _push(sides, max(i - 1, 0), COUPLING + k, -rest * back, sideways)
-        _put(joint.moment, moment)
+        _put(joint.moment, _plus(moment, -1.0, viscous))
         _put(joint.axis, _cross(before, tangent))
         # Carry the frame to the next segment without twisting it.
         side = _plus(side, -_dot(side, tangent) / max(2 - chord2 / 2, 1e-6), _plus(before, 1.0, tangent))
@@ -533,12 +611,15 @@ def _bend(model: Model, rod: Rod, beam: np.ndarray, system: System, joints: np.n
 
 
 @small
-def _balance(contacts: np.ndarray, sides: np.ndarray, pressed: np.ndarray) -> None:
-    """Contact forces after the solved move. Penetration alone overstates a contact that has just closed."""
+def _balance(nodes: np.ndarray, contacts: np.ndarray, sides: np.ndarray, pressed: np.ndarray) -> None:
+    """Contact forces after the solved move, for the next iteration's friction and, summed by node, in `pressed`.
+
+    Penetration alone overstates a contact that has just closed.
+    """
     pressed[:] = 0.0
     for i in range(1, len(pressed)):
         for kind in (WALL, RIDGE):
-            contact = contacts[i, kind]
+            contact, force = contacts[i, kind], 0.0
             if contact.gap < 0:
                 at = contact.at
                 move = _plus(_times(at, _of_node(sides, i)), 1 - at, _of_node(sides, i - 1))
@@ -546,16 +627,56 @@ def _balance(contacts: np.ndarray, sides: np.ndarray, pressed: np.ndarray) -> No
                 force -= stiffness * _dot(_get(contact.normal), move)
                 pressed[i] += at * force
                 pressed[i - 1] += (1 - at) * force
+            if kind == WALL:
+                nodes[i].normal_force = max(force, 0.0)
+            else:
+                nodes[i].ridge_force = max(force, 0.0)
 
 
 @small
-def _keep_forces(nodes: np.ndarray, now: Record, pressed: np.ndarray) -> None:
+def _keep_forces(now: Record, pressed: np.ndarray) -> None:
     """A contact spreads over neighbouring nodes. One that is about to open pulls, which its neighbours repay."""
     now.wall_force = now.tip_force = max(pressed[-1] + min(pressed[-2], 0.0), 0.0)
-    for i in range(1, len(nodes)):
+    for i in range(1, len(pressed)):
         patch = pressed[max(i - 2, 0) : i + 3].sum()
         now.wall_force = max(now.wall_force, min(patch, pressed[i]))
-        nodes[i].normal_force = max(pressed[i], 0.0)
+
+
+@small
+def _keep_moments(rod: Rod, joints: np.ndarray) -> None:
+    """The elastic part of each joint's moment, for the next substep's damping."""
+    viscosity = rod.state.viscosity
+    for i in range(len(joints)):
+        node = rod.nodes[i]
+        total = _plus(_get(joints[i].moment), viscosity, _get(node.last_moment))
+        _put(node.moment, _times((i < len(joints) - 1) / (1 + viscosity), total))
+
+
+@small
+def _relaxation(sides: np.ndarray, last_move: np.ndarray, last_share: float) -> float:
+    """Aitken's factor: under 1 for a solved move that undoes the last, and over 1 for one that repeats it."""
+    along, size = 0.0, 1e-18
+    for r in range(len(last_move)):
+        change = sides[r, FORCE] - last_move[r]
+        along, size = along + last_move[r] * change, size + change * change
+    if along > 0 or last_share < LEAST_RELAXATION:  # a snap, or a new contact: the two moves say nothing of each other
+        return 1.0
+    return min(max(-last_share * along / size, LEAST_RELAXATION), MOST_RELAXATION)
+
+
+@small
+def _carried_twist(nodes: np.ndarray, beam: np.ndarray, joints: np.ndarray, sides: np.ndarray, k: int) -> float:
+    """How far the solved move would turn device k's bend, by swinging the curved shaft that carries its frame.
+
+    The equations leave this out. Unless it is given back, a tip that rests on a wall swings to and fro for ever.
+    """
+    bend_beyond, turned = 1e-12, 0.0
+    for i in range(len(nodes) - 2, -1, -1):
+        bend_beyond += abs(beam[i + 1].rest_moment[k])
+        change = _plus(_of_node(sides, i + 1), -1.0, _of_node(sides, i))
+        axis = _plus(_get(joints[i].axis), 1.0, _get(joints[i + 1].axis))
+        turned -= bend_beyond * _dot(axis, change) / (2 * _length(nodes, i))
+    return turned / bend_beyond
 
 
 @small
@@ -597,66 +718,100 @@ def _settle(model: Model, rod: Rod, last: bool, retreating: bool) -> bool:
     tolerance = settings.tolerance * (1 if last else ROUGH_TOLERANCE)
     usual = int(settings.iterations * (1 if last else ROUGH_ITERATIONS))
     allowed = settings.max_penetration * (1 + RETREAT_ALLOWANCE * retreating)
-    moved, limit = np.inf, MAX_MOVE_MM
+    moved, limit, share, last_move = np.inf, MAX_MOVE_MM * settings.scale, 1.0, np.empty(3 * n)
     for iteration in range(usual + EXTRA_ITERATIONS):
         band[:], sides[:] = 0.0, 0.0
         deepest = _touch(model, nodes, beam, system, contacts)
         overdue = iteration >= usual
         if deepest < allowed and (moved < tolerance or overdue):
-            _keep_forces(nodes, now, pressed)
+            _keep_forces(now, pressed)
+            if now.viscosity:
+                _bend(model, rod, beam, system, joints)
+                _keep_moments(rod, joints)
             return True
         if overdue and not retreating and -nodes[0].tension > JAM_FACTOR * settings.drive_force:
             return False  # it is held in the wall by force, not by a lack of iterations
         _push(sides, n - 1, FORCE, 1.0, _get(settings.tip_load))
         _bend(model, rod, beam, system, joints)
         twist_steps = _solve(system, 3 * n)
-        _balance(contacts, sides, pressed)
+        _balance(nodes, contacts, sides, pressed)
+        relaxation = _relaxation(sides, last_move, share) if iteration > STEADY_AFTER else 1.0
         moved = 1e-12
-        for r in range(3, 3 * n):
-            moved = max(moved, abs(sides[r, FORCE]))
+        for r in range(3 * n):
+            last_move[r] = sides[r, FORCE]
+            moved = max(moved, abs(last_move[r]))
         if overdue:
             limit *= SHRINK  # contacts that open and close in turn need smaller steps
-        share = _until_contact(contacts, sides, min(1.0, limit / moved))
+        share = _until_contact(contacts, sides, min(relaxation, limit / moved))
         for k in range(2):
-            now.twist[k] += share * twist_steps[k]
+            now.twist[k] += share * (twist_steps[k] - _carried_twist(nodes, beam, joints, sides, k))
+        now.its += n
         _move(nodes, joints, sides, share)
+    return False
+
+
+@small
+def _drive(model: Model, now: Record, advance: np.ndarray, rotate: np.ndarray, reach: float, held: bool) -> None:
+    """Move both devices at the entry. Neither passes `reach`, and if `held` neither goes forward at all."""
+    for k in range(2):
+        device = model.devices.each[k]
+        farthest = now.inserted[k] if held else min(device.longest, reach)
+        now.inserted[k] = min(max(now.inserted[k] + advance[k], device.shortest), farthest)
+        now.last_wind_up[k] = now.turned[k] - now.twist[k]
+        now.turned[k] += rotate[k]
+        now.twist[k] += rotate[k]
+
+
+@kernel
+def _substep(model: Model, rod: Rod, state: np.ndarray, advance: np.ndarray, rotate: np.ndarray, last: bool) -> bool:
+    """Make as much of a move as the drive's force allows. False if not even its rotation can be made.
+
+    Walls are stiff, so a substep's whole advance into a dead end would take ten times that force. The push is
+    therefore judged after the move, and too hard a one is taken back and made in part.
+    """
+    nodes, now, limit = rod.nodes, rod.state, model.settings.drive_force
+    before = Rod(nodes[: now.count].copy(), state.copy()[0])
+    length, pushed = before.nodes[-1].arc, -nodes[0].tension
+    attempt, reach = (OUTER_HELD, length) if pushed > AT_LIMIT * limit else (FULL, np.inf)
+    while attempt <= BOTH_HELD:
+        _drive(model, now, advance, rotate, reach, attempt == BOTH_HELD)
+        _feed(model, before, rod)
+        gained = max(now.inserted[0], now.inserted[1]) - length
+        settled = _settle(model, rod, last, gained < 0)
+        push = -nodes[0].tension
+        forward = now.inserted[0] > before.state.inserted[0] or now.inserted[1] > before.state.inserted[1]
+        if settled and (push <= max(SLIPS_OVER * limit, pushed) or gained < 0 or not forward):
+            return True
+        for i in range(len(before.nodes)):
+            nodes[i] = before.nodes[i]
+        state[0] = before.state
+        if attempt == FULL and gained > 0:
+            attempt, reach = PART, length + gained * ((limit - pushed) / (push - pushed) if push > limit else 0.5)
+        elif attempt < OUTER_HELD and gained > 0:
+            attempt, reach = OUTER_HELD, length
+        elif forward:
+            attempt = BOTH_HELD
+        else:
+            break
     return False
 
 
 @kernel
 def advance_rod(
     walls: Walls,
-    devices: np.ndarray,
+    devices: Devices,
     settings: np.ndarray,
     nodes: np.ndarray,
     state: np.ndarray,
     advance: np.ndarray,
     rotate: np.ndarray,
 ) -> None:
-    """One control step, in substeps. A substep that jams is tried again with no push: the drive slips.
-
-    `settings` and `state` are arrays of one record each.
-    """
-    model, rod, now = Model(walls, devices, settings[0]), Rod(nodes, state[0]), state[0]
-    size = max(abs(advance[0]) / SUBSTEP_MM, abs(advance[1]) / SUBSTEP_MM)
+    """One control step, in substeps. `settings` and `state` are arrays of one record each."""
+    model, rod = Model(walls, devices, settings[0]), Rod(nodes, state[0])
+    size = max(abs(advance[0]), abs(advance[1])) / (SUBSTEP_MM * model.settings.scale)
     substeps = int(max(size, abs(rotate[0]) / SUBSTEP_RAD, abs(rotate[1]) / SUBSTEP_RAD)) + 1
-    saved = state.copy()
+    rod.state.viscosity = model.settings.damping * substeps
+    advance, rotate = advance / substeps, rotate / substeps
     for substep in range(substeps):
-        saved[0] = now
-        before = Rod(nodes[: now.count].copy(), saved[0])
-        length, overloaded = before.nodes[-1].arc, -nodes[0].tension > model.settings.drive_force
-        for slipping in range(int(overloaded), 2):
-            for k in range(2):
-                longest = min(devices[k].longest, length) if slipping else devices[k].longest
-                now.inserted[k] = min(max(now.inserted[k] + advance[k] / substeps, devices[k].shortest), longest)
-                now.turned[k] += rotate[k] / substeps
-                now.twist[k] += rotate[k] / substeps
-            _feed(before, rod, model.settings.spacing)
-            retreating = max(now.inserted[0], now.inserted[1]) < length
-            if _settle(model, rod, substep == substeps - 1, retreating):
-                break
-            for i in range(len(before.nodes)):
-                nodes[i] = before.nodes[i]
-            state[0] = before.state
-        else:
+        if not _substep(model, rod, state, advance, rotate, substep == substeps - 1):
             return

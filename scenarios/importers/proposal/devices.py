@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cathgym.scenarios.devices import DEFAULT_CATHETER, DEFAULT_GUIDEWIRE, MIN_INSERTION_MM, Device
+from cathgym.scenarios.devices import DEFAULT_CATHETER, DEFAULT_GUIDEWIRE, MIN_INSERTION_MM, Device, OneBendDevice
 from cathgym.scenarios.tree import VesselTree
 
 SPARE_MM = 80.0  # of length, beyond the farthest target
@@ -21,12 +21,14 @@ class DeviceSet(NamedTuple):
     friction: float
 
 
-def _thinned(device: Device, diameter_mm: float, bend_deg: float, bend_radius_mm: float, **changes: float) -> Device:
+def _thinned(
+    device: OneBendDevice, diameter_mm: float, bend_deg: float, bend_radius_mm: float, **changes: float
+) -> Device:
     """A rod's bending stiffness goes with the fourth power of its diameter."""
     softening = (diameter_mm / device.diameter_mm) ** 4
     changes |= {key: round(getattr(device, key) * softening, 2) for key in ("stiffness_n_mm2", "tip_stiffness_n_mm2")}
     changes |= {"diameter_mm": diameter_mm, "bend_deg": bend_deg, "bend_radius_mm": bend_radius_mm}
-    return Device(**device.model_dump() | changes)
+    return OneBendDevice(**device.model_dump() | changes).in_sections()
 
 
 # The tips' shapes, the catheter's stiffness and the frictions are assumed. Microdevices are coated, so they slide.

@@ -1,0 +1,81 @@
+"""A generated patient as a scenario, for each phase of a thrombectomy."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from cathgym.scenarios.anatomies.patient import Patient, generate_patient
+from cathgym.scenarios.anatomies.sketch import SIDES
+from cathgym.scenarios.library import LIBRARY
+from cathgym.scenarios.phases import PHASES, PhaseName
+from cathgym.scenarios.scenario import Scenario, Target, View
+from cathgym.scenarios.tree import VesselTree
+
+MAX_STEPS = {"access": 600, "clot": 400}
+WIRE_SPARE_MM, CATHETER_SPARE_MM = 90.0, 30.0  # of length, beyond the farthest target
+BELOW_ARCH_MM = 90.0  # the catheter's start in the descending aorta, in an average adult
+LEAD_MM = {"access": 18.0, "clot": 8.0}  # of the wire at the start
+PAST_FORK_MM, BELOW_SKULL_MM = 20.0, 8.0  # the targets in the neck lie between these
+IN_NECK_MM = 25.0  # the microcatheter's start, from the guiding catheter's tip at the carotid fork
+CLEAR_OF_ENDS_MM = 6.0  # a target in the brain cannot be touched from the vessel before, nor lies in a dead end
+VIEW_SPREAD_DEG = 10.0
+
+
+def stroke_scenario(number: int, phase: PhaseName = "access") -> Scenario:
+    patient = generate_patient(number)
+    rng = np.random.default_rng([number, 1])
+    swing, tilt = rng.uniform(-VIEW_SPREAD_DEG, VIEW_SPREAD_DEG, 2)
+    name = f"stroke {number}, type {patient.arch_type}{', bovine' * patient.bovine}"
+    if phase == "access":
+        tree = VesselTree(patient.branches)
+        targets, start_mm = _in_neck(patient), _in_descending_aorta(patient, tree)
+        angles = patient.obliquity_deg + swing, tilt / 2
+    else:
+        side = SIDES[rng.integers(2)]
+        tree = _beyond(patient, f"{side} internal carotid")
+        targets, start_mm = _in_brain(tree, side), IN_NECK_MM
+        name = f"stroke {number}, {side} {patient.siphons[side]} siphon"
+        # An oblique view from the vessel's own side opens both the siphon and the middle cerebral artery.
+        angles = (35 if side == "left" else -35) + swing, tilt
+    setup = PHASES[phase]
+    farthest_mm = max(tree.depth_mm[tree.spans[target.branch].start] + target.to_mm for target in targets)
+    return Scenario(
+        name,
+        tree,
+        targets,
+        LIBRARY["guidewire"][setup.guidewire].placed(farthest_mm + WIRE_SPARE_MM, start_mm + LEAD_MM[phase]),
+        LIBRARY["catheter"][setup.catheter].placed(farthest_mm + CATHETER_SPARE_MM, start_mm),
+        View(primary_deg=angles[0], secondary_deg=angles[1], field_mm=setup.field_mm),
+        friction=setup.friction,
+        max_steps=MAX_STEPS[phase],
+        goal=setup.goal,
+        heart_mm=patient.heart_mm,
+    )
+
+
+def _in_neck(patient: Patient) -> tuple[Target, ...]:
+    ends_mm = {side: patient.landmarks_mm[f"{side} skull base"] - BELOW_SKULL_MM for side in SIDES}
+    return tuple(Target(branch=f"{side} internal carotid", from_mm=PAST_FORK_MM, to_mm=ends_mm[side]) for side in SIDES)
+
+
+def _in_descending_aorta(patient: Patient, tree: VesselTree) -> float:
+    aorta = tree.spans["aorta"]
+    return float(tree.along_mm[aorta][np.argmax(tree.nodes_mm[aorta, 1] < BELOW_ARCH_MM * patient.size)])
+
+
+def _beyond(patient: Patient, root: str) -> VesselTree:
+    """A vessel and all that it feeds. Below it the microdevices run inside a guiding catheter."""
+    kept = {}
+    for branch in patient.branches:
+        if branch.name == root or branch.parent in kept:
+            kept[branch.name] = replace(branch, parent=None) if branch.name == root else branch
+    return VesselTree(list(kept.values()))
+
+
+def _in_brain(tree: VesselTree, side: str) -> tuple[Target, ...]:
+    targets = []
+    for part in ("middle cerebral", "M2 superior", "M2 inferior"):
+        length_mm = float(tree.along_mm[tree.spans[f"{side} {part}"]][-1])
+        to_mm = length_mm if part == "middle cerebral" else length_mm - CLEAR_OF_ENDS_MM
+        targets.append(Target(branch=f"{side} {part}", from_mm=min(CLEAR_OF_ENDS_MM, to_mm), to_mm=to_mm))
+    return tuple(targets)
