@@ -21,6 +21,7 @@ class Arch:
     rise_mm: float
     radius_mm: float
     bow_mm: float  # out of its plane, to the left and the front, round the windpipe
+    peak: float  # 0 is round, and more is pointed
     obliquity_deg: float
 
     def placed(self, across: float, down: float, behind: float) -> tuple[float, float, float]:
@@ -32,7 +33,8 @@ class Arch:
         """`angle` grows from the apex toward the heart; `roll` tips the way out from the outer curve to the back."""
         sin, cos, out = math.sin(angle), math.cos(angle), out_mm * math.cos(roll)
         behind = self.bow_mm * sin**2 + out_mm * math.sin(roll)
-        return self.placed(-(self.half_width_mm + out) * sin, self.rise_mm - (self.rise_mm + out) * cos, behind)
+        across = (self.half_width_mm * (1 - self.peak * cos) + out) * sin
+        return self.placed(-across, self.rise_mm - (self.rise_mm + out) * cos, behind)
 
     def angle_at_drop(self, drop_mm: float) -> float:
         """Where the outer wall lies so far below its top."""
@@ -40,22 +42,24 @@ class Arch:
 
     def angle_of(self, wall_mm: float) -> float:
         """The angle that so much of the outer wall spans."""
-        return wall_mm / (self.half_width_mm + self.radius_mm)
+        return wall_mm / (self.half_width_mm * (1 - 0.7 * self.peak) + self.radius_mm)
 
 
 def draw_aorta(sketch: Sketch) -> tuple[Arch, np.ndarray]:
     u, body = sketch.between, sketch.physique
     size, slack = body.size, body.tortuosity
-    radius = size**0.8 * u(10, 13.4) * (1 + WIDENING_PER_YEAR * (max(body.age_years, 18) - 45))
-    half_width = max(size * u(22, 37) * (1 + 0.35 * slack), 1.8 * radius)  # an old arch unfolds
-    arch = Arch(half_width, half_width * u(0.8, 1.2), radius, half_width * u(0, 0.3), u(38, 68) - 10 * slack)
-    isthmus = u(0.52, 0.7) if u(0, 1) < NARROW_ISTHMUS_SHARE else u(0.8, 0.95)
+    radius = size**0.9 * u(9.2, 13.4) * (1 + WIDENING_PER_YEAR * (max(body.age_years, 18) - 45))
+    half_width = max(size * u(20, 37) * (1 + 0.35 * slack), 1.8 * radius)  # an old arch unfolds
+    rise, bow = half_width * u(0.8, 1.25), half_width * u(0, 0.3)
+    peak = u(0, 1) * min(0.36, 0.4 * (half_width / radius - 1.7))  # a thick, narrow arch has no room to be pointed
+    arch = Arch(half_width, rise, radius, bow, peak, obliquity_deg=u(38, 68) - 10 * slack)
+    isthmus = u(0.5, 0.68) if u(0, 1) < NARROW_ISTHMUS_SHARE else u(0.8, 0.95)
     descending, ascending = radius * u(0.7, 0.95), radius * u(1, 1.22)
-    radii = (descending, radius * isthmus, radius * (isthmus + 1) / 2, radius, radius * 1.03, ascending, ascending)
+    radii = (descending, radius * isthmus, radius * isthmus**0.8, radius * isthmus**0.2, radius * 1.03, ascending, ascending)
     over = [(*arch.point(math.radians(at)), r) for at, r in zip(ARCH_CONTROLS_DEG, radii, strict=True)]
-    root_drop = arch.rise_mm + size * u(18, 36)
+    root_drop = arch.rise_mm + size * u(22, 38)
     root = (
-        *arch.placed(-half_width + size * u(2, 9), root_drop, arch.bow_mm - size * u(0, 6)),
+        *arch.placed(-half_width + size * u(1, 6), root_drop, arch.bow_mm - size * u(-1, 3)),
         ascending * u(0.95, 1.2),
     )
 

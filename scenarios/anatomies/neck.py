@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from cathgym.scenarios.anatomies.aorta import Arch, ostium
-from cathgym.scenarios.anatomies.sketch import SIDES, Sketch, offsets
+from cathgym.scenarios.anatomies.sketch import Sketch, offsets
+from cathgym.scenarios.anatomies.tubes import ROW_SPACING_MM
 
-CANAL_OUTWARD_MM = 28.0  # where the internal carotid enters the skull
 VERTEBRAL_BEHIND_MM = 20.0  # behind the carotids
 
 
@@ -24,9 +24,9 @@ class Neck:
 
 def draw_neck(sketch: Sketch, arch: Arch) -> Neck:
     u, body = sketch.between, sketch.physique
-    base = -arch.radius_mm - body.size * (u(26, 48) - 6 * body.tortuosity)  # an elongated arch rises toward the neck
-    fork = base - body.size * u(66, 92)
-    skull, tilt = fork - body.size * u(60, 80), u(-0.08, 0.14)
+    base = -arch.radius_mm - body.size * (u(16, 44) - 6 * body.tortuosity)  # an elongated arch rises toward the neck
+    fork = base - body.size * u(66, 94)
+    skull, tilt = fork - body.size * u(62, 86), u(-0.08, 0.14)
     carotid = u(2.9, 3.9) * math.sqrt(body.calibre * body.size) * (1 + 0.12 * body.tortuosity)
     x, z = body.midline_mm, body.size * u(-10, 0)
     return Neck(
@@ -52,19 +52,22 @@ def draw_great_vessels(
     vessels["right subclavian"] = sketch.fit(_right_subclavian, fork, subclavian)
 
     angle -= arch.angle_of(1.2 * (trunk_mm + carotid) + size * u(0, 8))
-    if bovine:
-        shared = trunk[int((arch.radius_mm + u(-1, 7) * size) / math.dist(trunk[0, :3], trunk[1, :3]))]
-        rise = u(6, 12)
-        controls = [(0, 0, 0, 1.3 * carotid), (12, rise, u(-1, 3), 1.15 * carotid), (21, 2 * rise + 3, 4, carotid)]
-        start = offsets(shared, "left", size, controls)
-    else:
-        start = ostium(sketch, arch, angle, carotid, u(-5, 32) + 14 * slack, u(-28, 12))
-    parent = "brachiocephalic" if bovine else "aorta"
-    vessels["left carotid"] = sketch.fit(_common_carotid, neck, "left", parent, start)
+    vessels["left carotid"] = sketch.fit(_left_carotid, arch, neck, angle, trunk if bovine else None)
 
     angle -= arch.angle_of(1.2 * (carotid + subclavian) + size * u(0, 14))
     vessels["left subclavian"] = sketch.fit(_left_subclavian, arch, neck, angle, subclavian)
     return vessels
+
+
+def _left_carotid(sketch: Sketch, arch: Arch, neck: Neck, angle: float, trunk: np.ndarray | None) -> np.ndarray:
+    """From the arch at `angle`, or from the foot of the trunk in a bovine arch."""
+    u, body, radius = sketch.between, sketch.physique, neck.carotid_mm
+    if trunk is None:
+        mouth = ostium(sketch, arch, angle, radius, lean_deg=u(-5, 32) + 14 * body.tortuosity, roll_deg=u(-28, 12))
+        return _common_carotid(sketch, neck, "left", "aorta", mouth)
+    origin, rise = trunk[int((arch.radius_mm + u(-1, 7) * body.size) / ROW_SPACING_MM)], u(6, 12)
+    controls = [(0, 0, 0, 1.3 * radius), (12, rise, u(-1, 3), 1.15 * radius), (21, 2 * rise + 3, 4, radius)]
+    return _common_carotid(sketch, neck, "left", "brachiocephalic", offsets(origin, "left", body.size, controls))
 
 
 def _common_carotid(sketch: Sketch, neck: Neck, side: str, parent: str, start: np.ndarray) -> np.ndarray:
@@ -73,7 +76,7 @@ def _common_carotid(sketch: Sketch, neck: Neck, side: str, parent: str, start: n
     ends = [(outward - 1, level - 12, behind - 1, 0.97 * radius), (outward, level, behind, 1.08 * radius)]
     below_fork, fork = offsets(neck.fork, side, body.size, ends)
     # It reaches its place beside the windpipe low in the neck, and climbs from there.
-    low = start[-1] + (below_fork - start[-1]) * (u(0.45, 0.8), 0.3, u(0.3, 0.6), 1)
+    low = start[-1] + (below_fork - start[-1]) * (u(0.5, 0.85), 0.42, u(0.45, 0.75), 1)
     climb = sketch.winding(low, below_fork, u(0.01, 0.04) + u(0, 0.16) * body.tortuosity**2, u(0.5, 1.1))
     return sketch.add(f"{side} carotid", parent, [*start, *climb, fork])
 
@@ -93,7 +96,7 @@ def _right_subclavian(sketch: Sketch, fork: np.ndarray, radius: float) -> np.nda
 
 def _left_subclavian(sketch: Sketch, arch: Arch, neck: Neck, angle: float, radius: float) -> np.ndarray:
     u, size = sketch.between, sketch.physique.size
-    mouth = ostium(sketch, arch, angle, radius, u(-15, 20) + math.degrees(min(angle, 0)) / 2, u(-14, 22))
+    mouth = ostium(sketch, arch, angle, radius, u(-33, 15) + math.degrees(min(angle, 0)) / 2, u(-14, 22))
     outward, top = max((mouth[-1, 0] - neck.base[0]) / size + 4, u(26, 32)), u(12, 22)
     behind = max((mouth[-1, 2] - neck.base[2]) / size, u(10, 16))
     controls = [
@@ -116,10 +119,10 @@ def draw_vertebral(sketch: Sketch, neck: Neck, side: str, subclavian: np.ndarray
     start = offsets(origin, side, body.size, [(0, 0, 0, 1.4 * radius), (u(-4, 0), 11, u(4, 8), 1.05 * radius)])
     deep, loop = VERTEBRAL_BEHIND_MM, u(-3, 4) + 3 * body.tortuosity
     controls = [
-        (14, -38, deep - 3, radius),
-        (24 + loop, -31, deep - 1, radius),
+        (14, -36, deep - 3, radius),
+        (23 + loop, -u(29, 39), deep - 1, radius),
         (27 + loop, -19, deep - 2, radius),
-        (24 + loop, -13, deep + 7 + loop, radius),
+        (u(22, 29) + loop, -u(11, 17), deep + 7 + loop, radius),
         (14, -12, deep + 10 + loop, radius),
         (9, -4, deep, 0.92 * radius),
         *([(3, 8, 9, 0.88 * radius), (u(-3, 1), 22, 2, 0.88 * radius), (0, 36, 2, 0.8 * radius)] * dominant),
@@ -129,30 +132,3 @@ def draw_vertebral(sketch: Sketch, neck: Neck, side: str, subclavian: np.ndarray
     spine = start[1] + (atlas[0] - start[1]) * (0.85, 0.28, 0.5, 1)
     climb = sketch.winding(spine, atlas[0] + (0, 10 * body.size, 0, 0), 0.01 + u(0, 0.04) * body.tortuosity, u(1, 2))
     sketch.add(f"{side} vertebral", f"{side} subclavian", [*start, *climb, *atlas])
-
-
-def carotid_fork(sketch: Sketch, side: str, common: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The directions of the internal and external carotids. Either may be the straighter way on."""
-    u = sketch.between
-    onward = common[-1, :3] - common[-4, :3]
-    onward /= math.hypot(*onward)
-    facing = math.radians(u(-20, 80))  # the internal leaves backward, or backward and outward
-    aside = np.array([SIDES[side] * math.sin(facing), 0, math.cos(facing)])
-    spread, share = math.radians(u(34, 58) + u(0, 28) * sketch.physique.tortuosity), u(0.35, 0.85)
-    internal, external = spread * share, spread * (share - 1)
-    return onward * math.cos(internal) + aside * math.sin(internal), onward * math.cos(external) + aside * math.sin(
-        external
-    )
-
-
-def draw_external_carotid(sketch: Sketch, neck: Neck, side: str, fork: np.ndarray, heading: np.ndarray) -> None:
-    u, body, name = sketch.between, sketch.physique, f"{side} external carotid"
-    radius, scale = neck.carotid_mm * u(0.55, 0.7), body.size
-    start = [fork, (*(fork[:3] + 7 * heading), 1.1 * radius), (*(fork[:3] + (9 + 6 * scale) * heading), radius)]
-    end = offsets(neck.skull, side, body.head_size, [(CANAL_OUTWARD_MM + u(12, 19), -6, u(-18, -10), 0.6 * radius)])[0]
-    middle = start[2] + (end - start[2]) * np.array([u(0.1, 0.4), 0.5, 0, 0.5]) - (0, 0, u(0, 8), 0)
-    rows = sketch.add(name, f"{side} carotid", [*start, middle, end])
-    twig = 0.55 * radius
-    facial = [(0, 0, 0, 1.3 * twig), (u(-2, 2), 5, -8, twig), (3, u(5, 11), -18, twig), (9, u(-3, 4), -30, 0.8 * twig)]
-    origin = rows[int(len(rows) * u(0.26, 0.42))]
-    sketch.add(f"{side} facial", name, offsets(origin, side, body.head_size, facial))

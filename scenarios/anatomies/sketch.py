@@ -1,6 +1,7 @@
 """A patient in the making: the traits that every vessel shares, and the vessels drawn so far."""
 
 import math
+import random
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
@@ -54,13 +55,12 @@ class Sketch:
     """Vessels that are known to fit. A part that does not is rubbed out and drawn again, which keeps resets quick."""
 
     def __init__(self, rng: np.random.Generator, physique: Physique) -> None:
-        self.rng, self.physique = rng, physique
+        self.physique = physique
+        self.between = random.Random(int(rng.integers(2**62))).uniform  # far quicker than numpy for single numbers
         self._names: list[str] = []
         self._rows = np.empty((MAX_ROWS, 4))
-        self._starts, self._parents, self._joints = np.zeros((3, MAX_BRANCHES), np.int64)
-
-    def between(self, low: float, high: float) -> float:
-        return low + (high - low) * self.rng.random()  # several times quicker than `uniform`
+        self._tubes, self._boxes = np.zeros((3, MAX_BRANCHES), np.int64), np.zeros((MAX_BRANCHES, 2, 4))
+        self._starts, self._parents = self._tubes[:2]
 
     def add(self, name: str, parent: str | None, controls: Sequence[Row] | np.ndarray) -> np.ndarray:
         """Draws a vessel through rows of x, y, z and radius, and returns its rows."""
@@ -69,8 +69,8 @@ class Sketch:
         self._starts[new + 1] = self._starts[new] + len(rows)
         self._rows[self._starts[new] : self._starts[new + 1]] = rows
         self._parents[new] = -1 if parent is None else self._names.index(parent)
-        if not (gentle and stands_clear(self._rows, self._starts, self._parents, self._joints, new)):
-            raise Misfit(name, gentle)
+        if not (gentle and stands_clear(self._rows, self._tubes, self._boxes, new)):
+            raise Misfit(name)
         self._names.append(name)
         return rows
 
@@ -99,7 +99,8 @@ class Sketch:
         the vessel, which sharpens them into a kink.
         """
         way = np.subtract(end, start)
-        t = np.arange(count := int(4 * waves) + 5) / (count - 1)
+        spans = int(4 * waves) + 4
+        t = np.arange(spans + 1) / spans
         facing, twist = self.between(0, 2 * math.pi), self.between(-1.2, 1.2)
         swing = sway * np.sin(math.pi * t) * np.cos(2 * math.pi * waves * (t - 0.5) + math.pi * (waves - 0.5))
         rows = start + (t + fold * swing)[:, None] * way
@@ -109,9 +110,10 @@ class Sketch:
         return rows
 
 
-def offsets(origin: Row, side: str, scale: float, controls: Sequence[Row] | np.ndarray) -> np.ndarray:
+def offsets(origin: Row, side: str, scale: float, controls: Sequence[Row]) -> np.ndarray:
     """Rows from controls of mm outward, upward and backward of `origin` in an average adult, and a radius."""
-    return np.multiply(controls, (SIDES[side] * scale, -scale, scale, 1)) + (origin[0], origin[1], origin[2], 0)  # noqa: RUF005
+    (x, y, z), outward = map(float, origin[:3]), SIDES[side] * scale
+    return np.array([(x + outward * out, y - scale * up, z + scale * back, wide) for out, up, back, wide in controls])
 
 
 def nearest_row(rows: np.ndarray, point: np.ndarray) -> int:

@@ -8,6 +8,8 @@ MIN_BEND_MM = 2.5
 MIN_BEND_RADII = 1.3  # a tube bent more tightly than its own radius folds on the inside
 BEND_MARGIN = 1.15  # resampling sharpens a bend a little
 CLEARANCE_MM = 0.7  # between walls; a tree's straight capsules cut the corners of these curves by up to 0.3 mm
+CROTCH_RADII = 4.5  # the longest way round through a fork between two walls that touch, in their summed radii
+CHECK_MARGIN = 1.04
 EASING_PASSES = 60
 SAMPLES_PER_SPAN = 8
 
@@ -47,7 +49,7 @@ def _spline(rows: np.ndarray, spacing_mm: float) -> np.ndarray:
     return even
 
 
-@njit(cache=True)
+@njit(cache=True, inline="always")
 def _too_sharp(rows: np.ndarray, i: int, stride: int, margin: float) -> bool:
     """Whether the circle through row `i` and those `stride` to either side is tighter than the vessel may bend."""
     a, b = _apart(rows, i - stride, rows, i), _apart(rows, i, rows, i + stride)
@@ -73,11 +75,11 @@ def smooth_tube(controls: np.ndarray) -> tuple[np.ndarray, bool]:
     rows = _spline(rows, ROW_SPACING_MM)
     sharp = False
     for i in range(2, len(rows) - 2):
-        sharp |= _too_sharp(rows, i, 2, 1.04)
+        sharp |= _too_sharp(rows, i, 2, CHECK_MARGIN)
     return rows, not sharp
 
 
-@njit(cache=True)
+@njit(cache=True, inline="always")
 def _next_touch(rows: np.ndarray, i: int, j: int, stop: int, widest_mm: float) -> int:
     """The first row from `j` that row `i` touches, or `stop`. Rows too far off to matter are skipped."""
     while j < stop:
@@ -89,13 +91,25 @@ def _next_touch(rows: np.ndarray, i: int, j: int, stop: int, widest_mm: float) -
 
 
 @njit(cache=True)
-def stands_clear(rows: np.ndarray, starts: np.ndarray, parents: np.ndarray, joints: np.ndarray, new: int) -> bool:
+def _boxes_meet(a: np.ndarray, b: np.ndarray) -> bool:
+    gap = 0.0
+    for c in range(3):
+        gap = max(gap, a[0, c] - b[1, c], b[0, c] - a[1, c])
+    return gap < a[1, 3] + b[1, 3] + CLEARANCE_MM
+
+
+@njit(cache=True)
+def stands_clear(rows: np.ndarray, tubes: np.ndarray, boxes: np.ndarray, new: int) -> bool:
     """Whether tube `new` touches neither itself nor the tubes before it, except at its own mouth.
 
-    Tube k has the rows from `starts[k]` to `starts[k + 1]`. This sets `joints[new]`, its nearest row in its parent.
+    `tubes` holds each tube's first row, its parent, and the parent's row nearest its start; `boxes` holds the least
+    and greatest of each column of its rows. This fills in the last two for `new`.
     """
+    starts, parents, joints = tubes[0], tubes[1], tubes[2]
     first, stop, parent = starts[new], starts[new + 1], parents[new]
-    widest = np.array([rows[starts[k] : starts[k + 1], 3].max() for k in range(new + 1)])
+    for c in range(4):
+        boxes[new, 0, c], boxes[new, 1, c] = rows[first:stop, c].min(), rows[first:stop, c].max()
+    widest = boxes[:, 1, 3]
     for i in range(first, stop):
         half_turn = int(np.pi * (rows[i, 3] + CLEARANCE_MM) / ROW_SPACING_MM) + 2
         if _next_touch(rows, i, i + half_turn, stop, widest[new]) < stop:
@@ -115,13 +129,17 @@ def stands_clear(rows: np.ndarray, starts: np.ndarray, parents: np.ndarray, join
     for k in range(new):
         if beyond[k] < 0:
             beyond[k] = beyond[parents[k]] + abs(joints[k] - nearest[parents[k]])
+    # A mouth is long enough to cross the parent at a slant, and then to part from a sibling.
     mouth = (2 * rows[joints[new], 3] + 4 * rows[(first + stop) // 2, 3] + 3) / ROW_SPACING_MM
+    nearby = [k for k in range(new) if _boxes_meet(boxes[k], boxes[new])]
     for i in range(first, stop):
         touching = False
-        for k in range(new):
+        for k in nearby:
             j = _next_touch(rows, i, starts[k], starts[k + 1], widest[k])
             while j < starts[k + 1]:
-                if max(i - first, beyond[k] + abs(j - nearest[k])) > mouth:
+                ours, theirs = i - first, beyond[k] + abs(j - nearest[k])
+                crotch = CROTCH_RADII * (rows[i, 3] + rows[j, 3] + CLEARANCE_MM) / ROW_SPACING_MM
+                if max(ours, theirs) > mouth or ours + theirs > crotch:
                     return False
                 touching, j = True, _next_touch(rows, i, j + 1, starts[k + 1], widest[k])
         if not touching:
