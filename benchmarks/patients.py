@@ -32,7 +32,7 @@ WILLIS_LABELS = {"terminal carotid": (4, 6), "M1": (5, 7), "posterior communicat
 UPPER_VERTEBRAL_MM = 110
 HEADING_MM = 12.0  # directions are chords of this length
 WINDING = ("common carotid", "cervical carotid", "petrous carotid", "siphon", "upper vertebral")
-PICTURED = (3, 2, 0, 7, 1)
+PICTURED = (11, 2, 10, 135, 42)
 
 
 def stretch(rows: np.ndarray, from_mm: float = 0, to_mm: float = np.inf) -> np.ndarray:
@@ -169,6 +169,16 @@ def measure_real_arch(aorta: np.ndarray, on_arch: list[np.ndarray], carotid: np.
     yield from measure_parts((name, outside(aorta, rows)) for name, rows in named.items())
 
 
+def measure_aorta_to_brain(folder: Path) -> Iterator[Measure]:
+    vessel, _ = upright(imported(folder / "aorta_to_brain"))
+    carotid = stretch(vessel["LCCA"], 0, REAL_CAROTIDS_MM["LCCA"][0])
+    yield from measure_real_arch(vessel["curve 2"], [vessel["curve 18"], carotid, vessel["curve 11"]], carotid)
+    for name, marks in REAL_CAROTIDS_MM.items():
+        yield from measure_parts([*carotid_parts(vessel[name], *marks), ("M1", stretch(vessel[name], marks[-1] + 3))])
+    yield from measure_parts(("A1", stretch(vessel[name], 3, 18)) for name in ("curve 23", "curve 24"))
+    yield from measure_parts([upper_vertebral(vessel["RVA"], arc_lengths(vessel["RVA"])[-1])])
+
+
 def measure_real(folder: Path) -> Iterator[Measure]:
     for model in (*ARCHES, *CEREBRAL):
         vessel, joint = upright(imported(next(folder.glob(f"patients/{model}_*.vtp"))))
@@ -182,13 +192,7 @@ def measure_real(folder: Path) -> Iterator[Measure]:
             yield from measure_real_arch(first, [second, stretch(third, 0, joint["curve 5"])], fourth)
         else:
             yield from measure_real_arch(first, [second, third, stretch(fourth, 0, joint["curve 5"])], third)
-    vessel, joint = upright(imported(folder / "aorta_to_brain"))
-    carotid = stretch(vessel["LCCA"], 0, REAL_CAROTIDS_MM["LCCA"][0])
-    yield from measure_real_arch(vessel["curve 2"], [vessel["curve 18"], carotid, vessel["curve 11"]], carotid)
-    for name, marks in REAL_CAROTIDS_MM.items():
-        yield from measure_parts([*carotid_parts(vessel[name], *marks), ("M1", stretch(vessel[name], marks[-1] + 3))])
-    yield from measure_parts(("A1", stretch(vessel[name], 3, 18)) for name in ("curve 23", "curve 24"))
-    yield from measure_parts([upper_vertebral(vessel["RVA"], arc_lengths(vessel["RVA"])[-1])])
+    yield from measure_aorta_to_brain(folder)
     vessel, joint = upright(imported(folder / "surfaces/carotids.stl"))
     yield from measure_fork(stretch(vessel["curve 1"], joint["curve 2"]), vessel["curve 2"])
     yield from measure_parts(willis_parts(folder / "surfaces/circle_of_willis.nii.gz"))
@@ -220,7 +224,7 @@ def print_coverage(folder: Path, patients: list[Patient]) -> None:
         theirs, ours = np.array(real[name]), np.array(generated[name])
         inside = ((ours.min() <= theirs) & (theirs <= ours.max())).sum()
         digits = 2 if "chord" in name else 0 if theirs.max() > 30 else 1
-        spans = [f"{each.min():.{digits}f} to {each.max():.{digits}f}" for each in (theirs, ours)]
+        spans = [f"{each.min():z.{digits}f} to {each.max():.{digits}f}" for each in (theirs, ours)]
         covered = "yes" if inside == len(theirs) else f"{inside} of {len(theirs)}"
         print(f"| {name} | {spans[0]} ({len(theirs)}) | {spans[1]} ({np.median(ours):.{digits}f}) | {covered} |")
 
@@ -302,8 +306,8 @@ def draw_picture(path: Path) -> None:
                 )
             if branch.name == "left internal carotid":
                 close.set(xlim=rows[-1, 2] + np.array([-35, 40]), ylim=rows[-1, 1] + np.array([55, -25]))
-        title = f"{patient.age_years:.0f} years, type {patient.arch_type}{', bovine' * patient.bovine}"
-        whole.set(xlim=(-70, 70), ylim=(85, -300), title=title)
+        title = f"{patient.age_years:.0f} years\ntype {patient.arch_type}{', bovine' * patient.bovine}"
+        whole.set(xlim=(-70, 70), ylim=(85, -305), title=title)
         close.set(title=f"{patient.siphons['left']} siphon")
         for axes in (whole, close):
             axes.set_aspect("equal")

@@ -51,11 +51,21 @@ def draw_aorta(sketch: Sketch) -> tuple[Arch, np.ndarray]:
     radius = size**0.9 * u(9.2, 13.4) * (1 + WIDENING_PER_YEAR * (max(body.age_years, 18) - 45))
     half_width = max(size * u(20, 37) * (1 + 0.35 * slack), 1.8 * radius)  # an old arch unfolds
     rise, bow = half_width * u(0.8, 1.25), half_width * u(0, 0.3)
-    peak = u(0, 1) * min(0.36, 0.4 * (half_width / radius - 1.7))  # a thick, narrow arch has no room to be pointed
+    peak = u(0, 1) ** (1 + 2 * slack) * min(
+        0.36, 0.4 * (half_width / radius - 1.7)
+    )  # a thick, narrow arch has no room to be pointed
     arch = Arch(half_width, rise, radius, bow, peak, obliquity_deg=u(38, 68) - 10 * slack)
     isthmus = u(0.5, 0.68) if u(0, 1) < NARROW_ISTHMUS_SHARE else u(0.8, 0.95)
     descending, ascending = radius * u(0.7, 0.95), radius * u(1, 1.22)
-    radii = (descending, radius * isthmus, radius * isthmus**0.8, radius * isthmus**0.2, radius * 1.03, ascending, ascending)
+    radii = (
+        descending,
+        radius * isthmus,
+        radius * isthmus**0.8,
+        radius * isthmus**0.2,
+        radius * 1.03,
+        ascending,
+        ascending,
+    )
     over = [(*arch.point(math.radians(at)), r) for at, r in zip(ARCH_CONTROLS_DEG, radii, strict=True)]
     root_drop = arch.rise_mm + size * u(22, 38)
     root = (

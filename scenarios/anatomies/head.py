@@ -6,12 +6,17 @@ import numpy as np
 
 from cathgym.scenarios.anatomies.brain import draw_cerebral
 from cathgym.scenarios.anatomies.neck import Neck
-from cathgym.scenarios.anatomies.sketch import SIDES, Sketch, nearest_row, offsets
+from cathgym.scenarios.anatomies.sketch import SIDES, Row, Sketch, nearest_row, offsets
 from cathgym.scenarios.anatomies.tubes import MIN_BEND_MM
 
 # Seen from the side: the degrees by which the posterior bend turns forward, the mm to the anterior bend, the degrees
 # by which that turns back, and its radius in mm.
-SIPHONS = {"U": (85, 8, 170, 4.4), "V": (52, 10, 135, 3.4), "C": (100, 2, 195, 5.2), "S": (128, 6, 215, 4.0)}
+SIPHONS: dict[str, tuple[float, float, float, float]] = {
+    "U": (85, 8, 170, 4.4),
+    "V": (52, 10, 135, 3.4),
+    "C": (100, 2, 195, 5.2),
+    "S": (128, 6, 215, 4.0),
+}
 SIPHON_CONTROLS = 18
 MIN_CERVICAL_MM = 1.3  # a radius; a 5 Fr catheter has 0.85 mm
 CANAL_OUTWARD_MM = 28.0  # where the internal carotid enters the skull
@@ -33,7 +38,7 @@ def _internal_carotid(
 ) -> tuple[np.ndarray, dict[str, int]]:
     u, body = sketch.between, sketch.physique
     radius, slack = max(body.calibre * u(1.75, 2.6), 1.1 * MIN_CERVICAL_MM), body.tortuosity
-    bulb = [fork, (*(fork[:3] + 7 * heading), max(fork[3] * u(0.82, 1.02), radius))]
+    bulb: list[Row] = [fork, (*(fork[:3] + 7 * heading), max(fork[3] * u(0.82, 1.02), radius))]
     above_bulb = (*(fork[:3] + (9 + 6 * body.size) * heading - (0, 2, 0)), 1.08 * radius)
     canal, reach, climb = CANAL_OUTWARD_MM + u(-2, 2), u(11, 19), u(-4, 3)
     inner = u(12, 14.5)
@@ -94,7 +99,11 @@ def _carotid_fork(sketch: Sketch, side: str, common: np.ndarray) -> tuple[np.nda
 def _external_carotid(sketch: Sketch, neck: Neck, side: str, fork: np.ndarray, heading: np.ndarray) -> None:
     u, body, name = sketch.between, sketch.physique, f"{side} external carotid"
     radius, scale = neck.carotid_mm * u(0.55, 0.7), body.size
-    start = [fork, (*(fork[:3] + 7 * heading), 1.1 * radius), (*(fork[:3] + (9 + 6 * scale) * heading), radius)]
+    start: list[Row] = [
+        fork,
+        (*(fork[:3] + 7 * heading), 1.1 * radius),
+        (*(fork[:3] + (9 + 6 * scale) * heading), radius),
+    ]
     end = offsets(neck.skull, side, body.head_size, [(CANAL_OUTWARD_MM + u(12, 19), -6, u(-18, -10), 0.6 * radius)])[0]
     middle = start[2] + (end - start[2]) * np.array([u(0.1, 0.4), 0.5, 0, 0.5]) - (0, 0, u(0, 8), 0)
     rows = sketch.add(name, f"{side} carotid", [*start, middle, end])

@@ -96,7 +96,7 @@ def _right_subclavian(sketch: Sketch, fork: np.ndarray, radius: float) -> np.nda
 
 def _left_subclavian(sketch: Sketch, arch: Arch, neck: Neck, angle: float, radius: float) -> np.ndarray:
     u, size = sketch.between, sketch.physique.size
-    mouth = ostium(sketch, arch, angle, radius, u(-33, 15) + math.degrees(min(angle, 0)) / 2, u(-14, 22))
+    mouth = ostium(sketch, arch, angle, radius, u(-42, 12) + math.degrees(min(angle, 0)) / 2, u(-14, 22))
     outward, top = max((mouth[-1, 0] - neck.base[0]) / size + 4, u(26, 32)), u(12, 22)
     behind = max((mouth[-1, 2] - neck.base[2]) / size, u(10, 16))
     controls = [
