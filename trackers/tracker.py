@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, Protocol
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from cathgym.errors import UserError
 from cathgym.trackers.hints import Entry, Hints, parse_entry, parse_expect, parse_roi, parse_tip
@@ -36,6 +37,9 @@ class Method(Protocol):
     def path_px(self) -> np.ndarray | None: ...
 
     def reset(self, hints: Hints) -> None: ...
+
+    def shift(self, shift_px: np.ndarray, shape: tuple[int, ...]) -> None:
+        """The picture has moved by so much, in frames of this shape."""
 
     def preparation(self, working_zoom: float) -> Preparation:
         """How the next frame is to be prepared."""
@@ -127,6 +131,11 @@ class Tracker:
     def forget(self) -> None:
         """Search afresh in the middle of a sequence, where the first frame's `tip` no longer holds."""
         self._method.reset(replace(self._hints(), tip=None))
+
+    def shift(self, shift_px: ArrayLike) -> None:
+        """The view has panned: in the next frame, all that stands still lies so much farther right and down."""
+        if self._shape and np.any(shift_px):
+            self._method.shift(np.asarray(shift_px, float), self._shape)
 
     def suggest(self, entry: Entry, mm_per_px: float) -> None:
         """What an environment knows of the coming frames. The arguments that this tracker was made with win."""

@@ -23,7 +23,7 @@ def _truth(env: SimulatedEnv, info: dict[str, Any], continues: bool) -> Truth:
     points = env.viewport.calibration.to_px(info["true_points_mm"])
     if info["sheathed"]:
         points[0] = np.nan
-    return Truth(Sample(grey, env.scene.mask(), points[:, 0]), points, tuple(env.viewport.entry_px), continues)
+    return Truth(Sample(grey, env.scene.mask(), points[:, 0]), points, tuple(env.entry_px), continues)
 
 
 def simulated_footage(seeds: range, steps: int = 60, **settings: Any) -> Iterator[Truth]:
@@ -61,7 +61,7 @@ def simulated_clip(seed: int) -> Clip:
         if step >= skipped:
             sample = _truth(env, info, False).sample
             samples.append(sample if present else Sample(sample.image, 0 * sample.mask, np.nan * sample.tips_px))
-    return Clip(samples, tuple(env.viewport.entry_px), env.viewport.mm_per_px, expect) if hinted else Clip(samples)
+    return Clip(samples, tuple(env.entry_px), env.viewport.mm_per_px, expect) if hinted else Clip(samples)
 
 
 def judging_clip(number: int, backgrounds: Sequence[Background] = (), catheters: Sequence[Sample] = ()) -> Clip:

@@ -5,11 +5,13 @@ from functools import lru_cache
 
 import numpy as np
 
-from cathgym.imaging.backdrops import clinical
+from cathgym.envs.view.motion import Motion
+from cathgym.imaging.backdrops import Backdrop, shutters
 from cathgym.imaging.backgrounds import Background
 from cathgym.imaging.degradation import Degradation
 from cathgym.imaging.renderer import Renderer
 from cathgym.imaging.sampler import Sampler
+from cathgym.imaging.scenery import Scenery
 from cathgym.imaging.shaft import Shaft
 from cathgym.imaging.strokes import Lumen
 from cathgym.imaging.viewport import Viewport
@@ -19,6 +21,8 @@ from cathgym.scenarios import Scenario
 from cathgym.scenarios.tree import arc_lengths
 
 SAMPLE_PX = 3.0
+PANNED_SHEET = 2  # frames a side, of a real picture behind a view that pans
+UNSEEN_PX = 0.02  # vessels that move less are drawn at rest
 
 
 @lru_cache(maxsize=1)
@@ -35,13 +39,26 @@ class Scene:
         rng: np.random.Generator,
         degrade: Degradation,
         backgrounds: Sequence[Background] = (),
+        motion: Motion | None = None,
     ) -> None:
         wire, catheter = (device.diameter_mm / 2 / viewport.mm_per_px for device in scenario.devices)
         sampler = Sampler(rng, viewport.shape, wide=False)
-        real = clinical(sampler, sampler.one_of(backgrounds), catheter) if backgrounds else None
-        self.renderer = Renderer(imaging, sampler, _lumen(viewport), (wire, catheter), degrade, real)
-        self._viewport = viewport
+        self._viewport, self._motion = viewport, motion
         self.shaft: Shaft | None = None
+        self._scenery: Scenery | None = None
+        self._panned_px: tuple[int, int] | None = None  # of the last frame
+        if not (viewport.pans or motion or backgrounds):
+            self.renderer = Renderer(imaging, sampler, _lumen(viewport), (wire, catheter), degrade)
+            return
+        real = _real(sampler, backgrounds, viewport) if backgrounds else None
+        empty, shut = Lumen(viewport.shape, []), shutters(imaging, sampler)
+        self.renderer = Renderer(imaging, sampler, empty, (wire, catheter), degrade, real, shut)
+        # Pixels of the anatomy count from the middle of the view before any pan.
+        self._middle = np.array(viewport.shape[::-1]) // 2
+        tubes = [np.add(tube, (*(viewport.panned_px - self._middle), 0)) for tube in viewport.tubes_px()]
+        thickest_px = _thickest_mm(scenario) / viewport.mm_per_px
+        sway_px = motion.reach_mm / viewport.mm_per_px if motion else 0.0
+        self._scenery = Scenery(imaging, real, tubes, thickest_px, sway_px, self.renderer.optics, sampler)
 
     def expose(self, engine: Engine) -> np.ndarray:
         """The next frame, blurred by the motion since the last."""
@@ -50,11 +67,50 @@ class Scene:
         at = np.append(at, inserted.max())
         curve = np.vstack([viewport.behind_entry_mm, sample_curve(engine.nodes_mm, engine.arc_mm, at)])
         points = viewport.to_px(curve)
+        if self._motion:
+            calibration = viewport.calibration
+            points[:, :2] = calibration.to_px(self._motion.moved(calibration.to_mm(points[:, :2])))
         wire, catheter = np.interp(inserted, at, arc_lengths(points)[1:])
         before, self.shaft = self.shaft, Shaft(points, (wire, catheter))
+        if before and self._panned_px:  # the table moves between exposures, and blurs nothing
+            pan = np.subtract(viewport.panned_px, self._panned_px)
+            before = Shaft(before.points_px - (*pan, 0), before.lengths_px)
+        if self._scenery:
+            self._set_scenery(self._scenery)
         return self.renderer.render(self.shaft, before)
 
     def mask(self) -> np.ndarray:
         """The exact labels of the last frame."""
         assert self.shaft is not None, "expose a frame first"
         return self.renderer.masks(self.shaft)[0]
+
+    def _set_scenery(self, scenery: Scenery) -> None:
+        viewport, motion = self._viewport, self._motion
+        has_panned, self._panned_px = self._panned_px != viewport.panned_px, viewport.panned_px
+        sources = None
+        if motion:
+            xs, ys = (np.arange(side, dtype=np.float32) for side in viewport.shape[::-1])
+            if has_panned:
+                left, top = viewport.calibration.to_mm((0, 0))
+                self._shares = motion.shares(left + xs * viewport.mm_per_px, top + ys * viewport.mm_per_px)
+                self._sways = self._shares.max() * motion.reach_mm > UNSEEN_PX * viewport.mm_per_px
+            if self._sways:
+                x_px, y_px = (shift / viewport.mm_per_px for shift in motion.shift_mm)
+                sources = xs - x_px * self._shares, ys[:, None] - y_px * self._shares
+        if has_panned or sources:
+            left, top = (viewport.panned_px - self._middle).tolist()
+            self.renderer.put_behind(scenery.at((left, top), sources))
+
+
+def _real(sampler: Sampler, backgrounds: Sequence[Background], viewport: Viewport) -> Backdrop:
+    height, width = (side * (PANNED_SHEET if viewport.pans else 1) for side in viewport.shape)
+    density = sampler.one_of(backgrounds).sheet(Sampler(sampler.rng, (height, width), False), viewport.mm_per_px)
+    return Backdrop(density, np.ones_like(density), np.zeros_like(density))
+
+
+def _thickest_mm(scenario: Scenario) -> float:
+    """The largest radius where the devices work, so that an aorta far away does not make the brain's vessels faint."""
+    nodes, (left, top, right, bottom) = scenario.tree.nodes_mm, scenario.box_mm
+    x, y, _ = scenario.project(nodes).T
+    radii = nodes[(left <= x) & (x <= right) & (top <= y) & (y <= bottom), 3]
+    return float(radii.max() if len(radii) else nodes[:, 3].max())

@@ -15,9 +15,11 @@ from cathgym.envs.noise import NoisyTracker, draw_model, load_noise
 from cathgym.envs.observation import CONTROL_HZ, FULL_MOVE, POINT_SPACING_MM, ObservationBuilder
 from cathgym.envs.options import checked_options, tracking_defaults
 from cathgym.envs.task import REWARD_TERMS, Task
+from cathgym.envs.view.motion import Motion, motion_settings
+from cathgym.envs.view.table import Table
 from cathgym.errors import UserError
 from cathgym.imaging.degradation import Degradation
-from cathgym.imaging.viewport import DEFAULT_MM_PER_PX, Viewport
+from cathgym.imaging.viewport import Framing, entry_in_view
 from cathgym.physics.centreline import sample_curve, tip_points
 from cathgym.physics.engine import Engine
 from cathgym.physics.factory import make_engine
@@ -32,6 +34,7 @@ from cathgym.trackers.types import TrackResult
 
 if TYPE_CHECKING:
     from cathgym.envs.scene import Scene
+    from cathgym.envs.view.lookout import Lookout
     from cathgym.imaging.backgrounds import Background
 
 OBSERVATIONS = ("tracked", "true", "noisy", "frames")
@@ -57,6 +60,7 @@ class SimulatedEnv(gym.Env[np.ndarray, np.ndarray]):
         devices: int = 2,
         degrade: dict[str, float] | None = None,
         backgrounds: str | Path | None = None,
+        motion: bool | dict[str, Any] = False,
         frame_size: int | list[int] | None = None,
         mm_per_px: float | None = None,
         point_spacing_mm: float = POINT_SPACING_MM,
@@ -82,6 +86,7 @@ class SimulatedEnv(gym.Env[np.ndarray, np.ndarray]):
             alone = {"swaps": 0.0, "taken_for_sheathed": 0.0}
             self._noise_models = [model.model_copy(update=alone) for model in self._noise_models]
         self._degrade = validated(Degradation, degrade or {}, "degrade")
+        self._motion_settings = motion_settings(motion)
         self._backgrounds = () if backgrounds is None else _backgrounds(backgrounds, imaging, anatomies)
         self._randomisation = TYPICAL if randomise is True else validated(Randomisation, randomise or {}, "randomise")
         self._randomised, self._lead_mm = bool(randomise), lead_mm
@@ -89,12 +94,14 @@ class SimulatedEnv(gym.Env[np.ndarray, np.ndarray]):
         self._nominal = self.scenario = next(iter(self.cohort.members.values()))
         self.engine_name, self._engine = _lease_engine(engine, self.cohort)
         self.imaging, self.render_mode, self.point_spacing_mm = imaging, render_mode, float(point_spacing_mm)
-        self._framing = _common_framing(self.cohort, frame_size, mm_per_px)
-        self.viewport = Viewport(self.scenario, *self._framing)
+        self._framing = Framing(self.cohort.members, frame_size, mm_per_px)
+        self.viewport = self._framing.viewport(self.scenario)
+        self._lookout: Lookout | None = None
         self._frames = observation == "frames"
         self._builder = ObservationBuilder(2 * devices, roadmap, devices)
         self.roadmap, self.devices = roadmap, devices
         self.tracking_defaults = tracking_defaults(roadmap, devices, self.point_spacing_mm)
+        self.tracking_defaults["pans"] = self._framing.pans
         self._shape_shares = np.linspace(1, 0, shape_points)  # of each inserted length, from the tip
         self.layout = self._builder.layout
         self.action_space = Box(-1, 1, (2 * devices,), np.float32)
@@ -121,7 +128,7 @@ class SimulatedEnv(gym.Env[np.ndarray, np.ndarray]):
         rotations = rng.uniform(0, 2 * np.pi, 2)
         target = scenario.choose_target(options.get("target"), rng)
         if scenario is not self._nominal:
-            self.viewport = Viewport(scenario, *self._framing)
+            self.viewport = self._framing.viewport(scenario)
         self.scenario = self._nominal = scenario
         if self._randomised:
             mechanics = np.random.default_rng(mechanics_seed)
@@ -129,8 +136,7 @@ class SimulatedEnv(gym.Env[np.ndarray, np.ndarray]):
             self._drive = Drive(self._randomisation, mechanics)
         self._engine.take().reset(self.scenario, np.array(starts), rotations)
         self._view_rotation = scenario.view.rotation
-        height, width = self.viewport.shape
-        self._in_view_mm = self.viewport.calibration.to_mm([(-0.5, -0.5), (width - 0.5, height - 0.5)]).tolist()
+        self._start_view(target)
         self._scene: Scene | None = None
         self._frame: np.ndarray | None = None
         self._steps = 0
@@ -140,15 +146,9 @@ class SimulatedEnv(gym.Env[np.ndarray, np.ndarray]):
             self._noise = NoisyTracker(draw_model(self._noise_models, errors), errors)
         info = self._info(False, (0.0, 0.0, 0.0, 0.0))
         if self._frames:
-            calibration = self.viewport.calibration
-            self._geometry = {
-                "calibration": calibration.matrix,
-                "entry_px": self.viewport.entry_px,
-                "target_px": calibration.to_px(self.task.target_mm),
-                "route_mm": self.task.route_mm(),
-            }
+            self._route_mm = self.task.route_mm()
             return self._observe_frame(info, np.zeros(2 * self.devices))
-        entry_mm = self.viewport.calibration.to_mm(self.viewport.entry_px)
+        entry_mm = self.viewport.calibration.to_mm(self.entry_px)
         route_mm = self.task.route_mm() if self.roadmap else None
         observation = self._builder.reset(*self._sense(info), entry_mm, self.task.target_mm, route_mm)
         info["points_mm"] = self._builder.points_mm
@@ -165,8 +165,12 @@ class SimulatedEnv(gym.Env[np.ndarray, np.ndarray]):
         move = FULL_MOVE * (action if self.devices == 2 else np.append(action, (0, 0)))
         if self._randomised:
             move = self._drive.transmit(move)
-        arrived, terms = self.move(move)
         self._steps += 1
+        if self._table:
+            self._pan(self._table)
+        if self._motion:
+            self._motion.set_time(self._steps / CONTROL_HZ)
+        arrived, terms = self.move(move)
         info = self._info(arrived, terms)
         if self._frames:
             observation, info = self._observe_frame(info, action)
@@ -182,6 +186,17 @@ class SimulatedEnv(gym.Env[np.ndarray, np.ndarray]):
         self._frame = None
         return self.task.judge(self._locate(), engine.wall_force_n)
 
+    def report_tips(self, tips_mm: np.ndarray) -> None:
+        """Where the tips were observed in this step's frame, for a view that pans: (2, 2), with NaN for a lost one."""
+        self._unwatched = False
+        if self._table:
+            self._table.observe(tips_mm)
+
+    @property
+    def entry_px(self) -> np.ndarray:
+        """Where the devices come into the present view."""
+        return (self._table.entry_px if self._table else self._entry_px).copy()
+
     def render(self) -> np.ndarray | None:  # type: ignore[override]
         if self.render_mode is None:
             return None
@@ -189,7 +204,7 @@ class SimulatedEnv(gym.Env[np.ndarray, np.ndarray]):
 
         to_px = self.viewport.calibration.to_px
         found = np.array([not self._sheathed, True])
-        truth = TrackResult(to_px(self._points_mm), found, np.ones(2), self._sheathed)
+        truth = TrackResult(to_px(self._moved_mm), found, np.ones(2), self._sheathed)
         return draw_overlay(self.frame(), truth, to_px(self.task.target_mm))
 
     def close(self) -> None:
@@ -201,7 +216,8 @@ class SimulatedEnv(gym.Env[np.ndarray, np.ndarray]):
             from cathgym.envs.scene import Scene  # state-only runs never load OpenCV
 
             rng = np.random.default_rng(self._imaging_seed)
-            self._scene = Scene(self.scenario, self.viewport, self.imaging, rng, self._degrade, self._backgrounds)
+            looks = self.imaging, rng, self._degrade, self._backgrounds
+            self._scene = Scene(self.scenario, self.viewport, *looks, self._motion)
         return self._scene
 
     def frame(self) -> np.ndarray:
@@ -209,6 +225,26 @@ class SimulatedEnv(gym.Env[np.ndarray, np.ndarray]):
         if self._frame is None:
             self._frame = self.scene.expose(self.engine)
         return self._frame
+
+    def _start_view(self, target: int) -> None:
+        scenario, viewport, settings = self.scenario, self.viewport, self._motion_settings
+        self._table = Table(viewport, scenario, target) if viewport.pans else None
+        if not viewport.pans:
+            self._entry_px = entry_in_view(scenario, viewport.calibration, viewport.shape)
+        self._unwatched = self._frames  # until a wrapper reports the tips
+        if self._lookout:
+            self._lookout.tracker.reset()
+        # A stream of its own leaves the rest of the seed's episode as it is without motion.
+        self._motion = Motion(settings, scenario, np.random.default_rng([self._imaging_seed, 1])) if settings else None
+
+    def _pan(self, table: Table) -> None:
+        if not self._unwatched:
+            table.step()
+            return
+        from cathgym.envs.view.lookout import Lookout
+
+        self._lookout = self._lookout or Lookout(self.tracking_defaults)
+        self._lookout.steer(self.frame(), self.viewport, table)
 
     def _locate(self) -> np.ndarray:
         engine = self.engine
@@ -220,12 +256,13 @@ class SimulatedEnv(gym.Env[np.ndarray, np.ndarray]):
         return tip_mm
 
     def _info(self, arrived: bool, terms: tuple[float, ...]) -> dict[str, Any]:
-        engine, seen = self.engine, self._points_mm.copy()
+        self._moved_mm = self._motion.moved(self._points_mm) if self._motion else self._points_mm
+        engine, seen = self.engine, self._moved_mm.copy()
         if self._sheathed:
             seen[0] = seen[1]
         info = {
             "is_success": arrived,
-            "true_points_mm": self._points_mm.copy(),
+            "true_points_mm": self._moved_mm.copy(),
             "points_mm": seen,
             "found": np.array((not self._sheathed, True)),
             "sheathed": self._sheathed,
@@ -234,6 +271,8 @@ class SimulatedEnv(gym.Env[np.ndarray, np.ndarray]):
             "tip_force_n": engine.tip_force_n,
         }
         info.update(zip(REWARD_TERMS, terms, strict=True))
+        if self._motion:
+            info["motion_mm"] = self._moved_mm[:, 0] - self._points_mm[:, 0]
         if len(self._shape_shares):
             at_mm = np.outer(engine.inserted_mm, self._shape_shares).ravel()
             info["shape_mm"] = sample_curve(engine.nodes_mm, engine.arc_mm, at_mm).reshape(2, -1, 3)
@@ -243,7 +282,7 @@ class SimulatedEnv(gym.Env[np.ndarray, np.ndarray]):
     def _sense(self, info: dict[str, Any]) -> tuple[np.ndarray, np.ndarray]:
         """What a tracker would report, in place of one."""
         points_mm, found = info["points_mm"], info["found"]
-        (left, top), (right, bottom) = self._in_view_mm
+        left, top, right, bottom = self.viewport.edges_mm
         wire_seen, catheter_seen = (left <= x <= right and top <= y <= bottom for x, y in points_mm[:, 0].tolist())
         if self._noise_models:
             points_mm, found = self._noise(points_mm, found)
@@ -252,12 +291,16 @@ class SimulatedEnv(gym.Env[np.ndarray, np.ndarray]):
         if not catheter_seen or self.devices == 1:
             points_mm[1], found[1] = np.nan, False
         info["found"] = found
+        self.report_tips(points_mm[:, 0])
         return points_mm, found
 
     def _observe_frame(self, info: dict[str, Any], applied: np.ndarray) -> tuple[np.ndarray, dict[str, Any]]:
         if self._lead_mm:
             info["applied_action"] = applied
-        info.update({name: value.copy() for name, value in self._geometry.items()}, time_s=self._steps / CONTROL_HZ)
+        calibration = self.viewport.calibration
+        info["calibration"], info["entry_px"] = calibration.matrix.copy(), self.entry_px
+        info["target_px"], info["route_mm"] = calibration.to_px(self.task.target_mm), self._route_mm.copy()
+        info["time_s"] = self._steps / CONTROL_HZ
         return self.frame().copy(), info
 
 
@@ -272,23 +315,6 @@ def _lease_engine(wanted: str | Engine | type | None, cohort: Cohort) -> tuple[s
     if isinstance(engine, UserEngine):
         return engine.name, Lease("engine", engine, engine.engine)
     return str(wanted), Lease("engine", engine, engine)
-
-
-def _common_framing(
-    cohort: Cohort, frame_size: int | list[int] | None, mm_per_px: float | None
-) -> tuple[int | list[int] | None, float | None]:
-    """The observation space is fixed, so with no size given every member gets a frame that would hold any."""
-    if len(cohort.members) == 1:
-        return frame_size, mm_per_px
-    shapes = []
-    for name, scenario in cohort.members.items():
-        try:
-            shapes.append(Viewport(scenario, frame_size, mm_per_px).shape)
-        except UserError as error:
-            raise UserError(f"scenario {name!r}: {error}") from None
-    if frame_size is not None:
-        return frame_size, mm_per_px
-    return np.max(shapes, axis=0).tolist(), mm_per_px or DEFAULT_MM_PER_PX
 
 
 def _backgrounds(folder: str | Path, imaging: str, split: Split) -> Sequence["Background"]:

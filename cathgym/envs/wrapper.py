@@ -23,8 +23,10 @@ from cathgym.trackers.segmentation.preprocess import check_frame
 from cathgym.trackers.tracker import Tracker
 from cathgym.trackers.types import TipTracker, TrackResult
 
-# A view that shifts this far in one step, or has zoomed by this factor, leaves the tracker's memory of no use.
+# A pan moves the whole picture alike. Any other change of view leaves the tracker's memory of no use, if it moves a
+# tip this far in one step or has zoomed by this factor.
 JUMP_PX, ZOOM_FACTOR = 8.0, 1.15
+ALIKE_PX = 1.0
 
 
 def _is_image(space: gym.Space) -> bool:
@@ -96,6 +98,11 @@ class TrackedObservation(gym.Wrapper, gym.utils.RecordConstructorArgs):
         if point_spacing_mm is None:
             point_spacing_mm = inherited.get("point_spacing_mm", POINT_SPACING_MM)
         self.point_spacing_mm = point_spacing_mm
+        self._steers: bool = inherited.get("pans", False)
+        if self._steers and calibration is not None:
+            raise UserError(
+                "this environment's view pans, so its calibration changes: leave out mm_per_px and calibration"
+            )
         known = None if calibration is None else Calibration.of(calibration)
         self._geometry: Geometry = Geometry(known, entry, target_px, self.roadmap)
         self._scale_action: ActionScale = ActionScale(env.action_space)
@@ -171,8 +178,14 @@ class TrackedObservation(gym.Wrapper, gym.utils.RecordConstructorArgs):
         if not isinstance(tracker, Tracker):
             return
         tips_mm, mm_per_px = self._builder.points_mm[:, 0], now.mm_per_px(self._geometry.target_px)
-        shift_px = np.linalg.norm(now.to_px(tips_mm) - before.to_px(tips_mm), axis=1).max()
-        if shift_px > JUMP_PX or not 1 / ZOOM_FACTOR < mm_per_px / self._first_mm_per_px < ZOOM_FACTOR:
+        corners = np.array([(0, 0), (1, 0), (0, 1), (1, 1)]) * self.frame.shape[1::-1]
+        shifts_px = now.to_px(before.to_mm(corners)) - corners
+        jumped = False
+        if np.ptp(shifts_px, axis=0).max() < ALIKE_PX:
+            tracker.shift(shifts_px.mean(axis=0).round(6))  # without the calibrations' rounding errors
+        else:
+            jumped = np.linalg.norm(now.to_px(tips_mm) - before.to_px(tips_mm), axis=1).max() > JUMP_PX
+        if jumped or not 1 / ZOOM_FACTOR < mm_per_px / self._first_mm_per_px < ZOOM_FACTOR:
             tracker.forget()
             self._first_mm_per_px = mm_per_px
         tracker.suggest(self._geometry.entry, mm_per_px)
@@ -191,7 +204,10 @@ class TrackedObservation(gym.Wrapper, gym.utils.RecordConstructorArgs):
         self.result: TrackResult = self.tracker.update(self.frame)
         if self.devices == 1:
             self.result = self.result.as_one_device()
-        return self.calibration.to_mm(self.result.points_px)
+        points_mm = self.calibration.to_mm(self.result.points_px)
+        if self._steers:
+            self.env.unwrapped.report_tips(points_mm[:, 0])  # type: ignore[attr-defined]
+        return points_mm
 
     def _report(self, info: dict[str, Any]) -> dict[str, Any]:
         return {**info, "points_mm": self._builder.points_mm, "found": self.result.found.copy()}

@@ -1,4 +1,4 @@
-"""What stays still in an episode: an X-ray or camera view of the vessels and their surroundings."""
+"""What lies behind the devices: an X-ray or camera view of the vessels and their surroundings."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -7,8 +7,10 @@ import numpy as np
 
 from cathgym.imaging import clutter
 from cathgym.imaging.backgrounds import Background
-from cathgym.imaging.sampler import Sampler, blur
+from cathgym.imaging.sampler import Range, Sampler, blur
 from cathgym.imaging.strokes import Lumen
+
+FILLS, FILLS_ON_REAL = (0.08, 0.35), (0.25, 0.45)  # the density of a vessel; a faint one would vanish in real anatomy
 
 
 @dataclass(frozen=True)
@@ -55,24 +57,46 @@ def clinical(sampler: Sampler, background: Background, catheter_px: float) -> Ba
     return replace(_framed(sampler, density, clarity, shut), doubt=doubt)
 
 
+def shutters(kind: str, sampler: Sampler) -> Backdrop:
+    """What stays with the frame when the view pans. A camera has none."""
+    clear = sampler.blank(), sampler.blank() + 1, sampler.blank()
+    return Backdrop(*clear) if kind == "camera" else _framed(sampler, *clear)
+
+
+def _add_filling(sampler: Sampler, tubes: Lumen, thickest_px: float, fills: Range, density: np.ndarray) -> None:
+    fill = sampler.linear(fills, (-0.15, 0.5))
+    rounded = sampler.linear((0, 1))
+    density += fill * (1 - rounded) * tubes.inside(sampler.log((1, 6)))
+    density += fill * rounded / (thickest_px + 1) * tubes.chord
+    if sampler.of(0.7, 0.6):
+        wall = tubes.rim(sampler.linear((-3, -1), (-3, 3)), sampler.linear((2, 5), (1.5, 7)))
+        density += sampler.log((0.02, 0.1), (0.02, 0.25)) * wall * (1 + 0.35 * sampler.field(40))
+    if sampler.of(0, 0.3):  # thick silicone, seen edge-on, is a band as wide as a catheter
+        width = sampler.linear((3, 10))
+        band = blur(tubes.rim(width * sampler.linear((0.3, 1)), width), 1.0)
+        density += sampler.log((0.08, 0.4)) * band * sampler.patches(sampler.log((40, 120)), -0.7, 0.7)
+
+
+def fluoro_vessels(sampler: Sampler, lumen: Lumen, thickest_px: float, on_real: bool) -> Backdrop:
+    """The vessels alone."""
+    density = sampler.blank()
+    _add_filling(sampler, lumen, thickest_px, FILLS_ON_REAL if on_real else FILLS, density)
+    return Backdrop(density, sampler.blank() + 1, sampler.blank())
+
+
 def fluoro(sampler: Sampler, lumen: Lumen) -> Backdrop:
+    whole = _unframed_fluoro(sampler, lumen)
+    return _framed(sampler, whole.density, whole.clarity, whole.hidden)
+
+
+def _unframed_fluoro(sampler: Sampler, lumen: Lumen) -> Backdrop:
     density = sampler.log((0.02, 0.08), (0.02, 0.3)) * sampler.field(sampler.log((90, 200), (50, 200)))
     hidden, clarity = sampler.blank(), sampler.blank() + 1
     patient = sampler.of(0, 0.55)
     if not patient:
         for tubes in (lumen, _crossing_tubes(sampler, 0.8 if sampler.wide else 0.15)):
             if tubes.tubes:
-                fill = sampler.linear((0.08, 0.35), (-0.15, 0.5))
-                rounded = sampler.linear((0, 1))
-                density += fill * (1 - rounded) * tubes.inside(sampler.log((1, 6)))
-                density += fill * rounded / (float(tubes.chord.max()) + 1) * tubes.chord
-                if sampler.of(0.7, 0.6):
-                    wall = tubes.rim(sampler.linear((-3, -1), (-3, 3)), sampler.linear((2, 5), (1.5, 7)))
-                    density += sampler.log((0.02, 0.1), (0.02, 0.25)) * wall * (1 + 0.35 * sampler.field(40))
-                if sampler.of(0, 0.3):  # thick silicone, seen edge-on, is a band as wide as a catheter
-                    width = sampler.linear((3, 10))
-                    band = blur(tubes.rim(width * sampler.linear((0.3, 1)), width), 1.0)
-                    density += sampler.log((0.08, 0.4)) * band * sampler.patches(sampler.log((40, 120)), -0.7, 0.7)
+                _add_filling(sampler, tubes, float(tubes.chord.max()), FILLS, density)
         density += clutter.fittings(sampler, 1.5)
         if sampler.wide and sampler.of(0.2):  # a phantom's narrow channels, filled with contrast
             channels = Lumen(sampler.shape, [sampler.tube(sampler.log((2.5, 9)), bend=0.03) for _ in range(4)])
@@ -100,7 +124,46 @@ def fluoro(sampler: Sampler, lumen: Lumen) -> Backdrop:
             sampler, lumen.tubes[0][int(len(lumen.tubes[0]) * sampler.linear((0, 0.5))), :2]
         )
         density += metal
-    return _framed(sampler, density, clarity, hidden)
+    return Backdrop(density, clarity, hidden)
+
+
+def _add_walls(sampler: Sampler, tubes: Lumen, density: np.ndarray, glare: np.ndarray) -> None:
+    density += sampler.linear((0.02, 0.12), (-0.12, 0.25)) * tubes.inside(sampler.log((1, 5)))
+    outer = sampler.linear((-6, -3), (-7, -1.5))
+    for offset in (0.0, outer):
+        line = tubes.rim(offset, sampler.linear((1, 2.2), (0.9, 3.5)))
+        broken = sampler.patches(sampler.log((15, 60), (7, 60)), sampler.linear((-1.2, 0.3)), 0.6)
+        density += sampler.log((0.08, 0.3), (0.05, 0.7)) * line * broken
+    density += sampler.linear((0, 0.08)) * tubes.rim(outer / 2, 1 - outer / 2)
+    for offset in (outer / 2, sampler.linear((2, 9))):
+        line = tubes.rim(offset, sampler.linear((1, 3)))
+        glare += sampler.linear((0.2, 1)) * line * sampler.patches(sampler.log((10, 50)), 0.2)
+
+
+def _glints(sampler: Sampler, lumen: Lumen) -> np.ndarray:
+    return sampler.patches(sampler.log((12, 30)), sampler.linear((2.0, 2.6), (1.4, 2.8)), 1.5) * lumen.inside()
+
+
+def _add_glare(sampler: Sampler, glare: np.ndarray, density: np.ndarray) -> np.ndarray:
+    """Returns the clarity that it leaves."""
+    glare = np.minimum(glare, 1)
+    density -= sampler.linear((0.2, 0.45), (0.1, 0.7)) * glare
+    return 1 - 0.7 * glare
+
+
+def _tint(sampler: Sampler, lumen: Lumen, lit: bool = True) -> np.ndarray:
+    """Of the liquid in the vessels, and if `lit` of the lamp too."""
+    light, liquid = 1 + 0.05 * sampler.rng.standard_normal((2, 3), np.float32)
+    inside = lumen.inside(4)
+    return np.dstack([a + (a * b - a) * inside for a, b in zip(light if lit else (1, 1, 1), liquid, strict=True)])
+
+
+def camera_vessels(sampler: Sampler, lumen: Lumen) -> Backdrop:
+    """The vessels alone."""
+    density, glare = sampler.blank(), _glints(sampler, lumen)
+    _add_walls(sampler, lumen, density, glare)
+    clarity = _add_glare(sampler, glare, density)
+    return Backdrop(density, clarity, sampler.blank(), _tint(sampler, lumen, lit=False))
 
 
 def camera(sampler: Sampler, lumen: Lumen) -> Backdrop:
@@ -110,19 +173,9 @@ def camera(sampler: Sampler, lumen: Lumen) -> Backdrop:
     if sampler.wide and sampler.of(0.4):
         density += clutter.glassware(sampler)
     for tubes in (lumen, _crossing_tubes(sampler, 1.2 if sampler.wide else 0.1)):
-        if not tubes.tubes:
-            continue
-        density += sampler.linear((0.02, 0.12), (-0.12, 0.25)) * tubes.inside(sampler.log((1, 5)))
-        outer = sampler.linear((-6, -3), (-7, -1.5))
-        for offset in (0.0, outer):
-            line = tubes.rim(offset, sampler.linear((1, 2.2), (0.9, 3.5)))
-            broken = sampler.patches(sampler.log((15, 60), (7, 60)), sampler.linear((-1.2, 0.3)), 0.6)
-            density += sampler.log((0.08, 0.3), (0.05, 0.7)) * line * broken
-        density += sampler.linear((0, 0.08)) * tubes.rim(outer / 2, 1 - outer / 2)
-        for offset in (outer / 2, sampler.linear((2, 9))):
-            line = tubes.rim(offset, sampler.linear((1, 3)))
-            glare += sampler.linear((0.2, 1)) * line * sampler.patches(sampler.log((10, 50)), 0.2)
-    glare += sampler.patches(sampler.log((12, 30)), sampler.linear((2.0, 2.6), (1.4, 2.8)), 1.5) * lumen.inside()
+        if tubes.tubes:
+            _add_walls(sampler, tubes, density, glare)
+    glare += _glints(sampler, lumen)
     density += clutter.specks(sampler, 1.5, sampler.log((0.2, 0.6), (0.2, 1.3)))
     density += clutter.fittings(sampler, 0.7) * 0.5
     if sampler.of(0.5, 0.6):
@@ -135,18 +188,19 @@ def camera(sampler: Sampler, lumen: Lumen) -> Backdrop:
         density += sampler.linear((0.4, 2)) * hidden
     if sampler.of(0, 0.05):
         density += clutter.lettering(sampler)
-    glare = np.minimum(glare, 1)
-    density -= sampler.linear((0.2, 0.45), (0.1, 0.7)) * glare
+    clarity = _add_glare(sampler, glare, density)
     # Refraction at uneven walls breaks the shaft.
     breaks = sampler.patches(sampler.log((7, 12), (6, 25)), sampler.linear((1.3, 1.9), (0.3, 2.2)), 1.5)
-    clarity = (1 - 0.7 * glare) * (1 - sampler.linear((0.7, 0.95), (0.5, 1)) * breaks) * (1 - hidden)
+    clarity = clarity * (1 - sampler.linear((0.7, 0.95), (0.5, 1)) * breaks) * (1 - hidden)
     clarity *= np.exp(sampler.linear((0, 0.15), (0, 0.4)) * sampler.field(sampler.log((8, 50))))
     if sampler.wide and sampler.of(0.12):  # a thin wire in a thick clear wall shows only in pieces
         clarity *= 0.25 + 0.75 * sampler.patches(sampler.log((5, 14)), -0.6, 1.2)
-    light, liquid = 1 + 0.05 * sampler.rng.standard_normal((2, 3), np.float32)
-    inside = lumen.inside(4)
-    tint = np.dstack([a + (a * b - a) * inside for a, b in zip(light, liquid, strict=True)])
-    return Backdrop(density, clarity, hidden, tint)
+    return Backdrop(density, clarity, hidden, _tint(sampler, lumen))
+
+
+def surroundings(kind: str, sampler: Sampler) -> Backdrop:
+    """A backdrop with neither vessels nor shutters."""
+    return (camera if kind == "camera" else _unframed_fluoro)(sampler, Lumen(sampler.shape, []))
 
 
 def drawing(sampler: Sampler, lumen: Lumen) -> Backdrop:

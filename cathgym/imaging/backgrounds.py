@@ -24,6 +24,8 @@ CATHETER_ZONE = (0.45, 0.27)  # an angiogram's catheter lies within these shares
 BANDS_PX = (3, 10, 31)  # a catheter's width lies between the first two, and a main artery's between the last
 CATHETER_CONTRAST, ARTERY_CONTRAST = 0.045, 0.14
 SHUTTER_LEVEL = 0.12  # of the white level
+RADIOGRAPH_MM, FLUOROSCOPY_MM = 350.0, 200.0  # the usual longest side of each
+MOSTLY_SHUT, RIM_SHARE = 0.5, 0.04  # of a row or column that counts as shuttered; of the rest, in the shutters' shade
 
 
 @dataclass(frozen=True)
@@ -52,16 +54,38 @@ class Background:
         if self.angiogram:
             rows, columns = np.maximum((np.multiply(CATHETER_ZONE, picture.shape) - (top, left)) * zoom, 0).astype(int)
             doubt[:rows] = doubt[:, :columns] = CATHETER_ZONE_DOUBT
-        if self.bone_is_bright:
-            density, shut = sampler.log((0.6, 1.0), (0.35, 1.6)) * level, sampler.blank()
-        else:
-            density = -sampler.log((0.8, 1.1), (0.45, 1.2)) * np.log(level + BLACK_LEVEL)
-            shut = (cv2.blur(level, (9, 9)) < SHUTTER_LEVEL).astype(np.float32)
+        density, shut = self._density(sampler, level), self._shut(level).astype(np.float32)
         if self.angiogram:
             narrow, wide = _dark_bands(level, zoom)
             doubt[narrow & (doubt > ARTERY_ZONE_DOUBT)] = 1  # or a catheter that is not yet seen never would be
             doubt[wide] = ARTERY_ZONE_DOUBT
         return density - np.percentile(density[::8, ::8], 10), shut, doubt
+
+    def sheet(self, sampler: Sampler, mm_per_px: float) -> np.ndarray:
+        """The density of a random part inside any shutters, at about life size. It is at most the sampler's shape."""
+        picture = self.load()
+        level = picture.astype(np.float32) / white_level(picture)
+        shut = self._shut(level)
+        zoom = (RADIOGRAPH_MM if self.bone_is_bright else FLUOROSCOPY_MM) / max(level.shape) / mm_per_px
+        part = []
+        for axis, side in enumerate(sampler.shape):
+            lit = np.flatnonzero(shut.mean(axis=1 - axis) < MOSTLY_SHUT)
+            start, stop = (int(lit[0]), int(lit[-1]) + 1) if len(lit) else (0, level.shape[axis])
+            rim = int(RIM_SHARE * (stop - start))
+            length = min(math.ceil(side / zoom), stop - start - 2 * rim)
+            start = int(sampler.rng.integers(start + rim, stop - rim - length + 1))
+            part.append(slice(start, start + length))
+        density = self._density(sampler, level[tuple(part)])
+        size = [max(round(side * zoom), 1) for side in density.shape[::-1]]
+        return cv2.resize(density, size, interpolation=cv2.INTER_AREA if zoom < 1 else cv2.INTER_CUBIC)
+
+    def _density(self, sampler: Sampler, level: np.ndarray) -> np.ndarray:
+        if self.bone_is_bright:
+            return sampler.log((0.6, 1.0), (0.35, 1.6)) * level
+        return -sampler.log((0.8, 1.1), (0.45, 1.2)) * np.log(level + BLACK_LEVEL)
+
+    def _shut(self, level: np.ndarray) -> np.ndarray:
+        return np.zeros(level.shape, bool) if self.bone_is_bright else cv2.blur(level, (9, 9)) < SHUTTER_LEVEL
 
 
 def _dark_bands(level: np.ndarray, zoom: float) -> tuple[np.ndarray, np.ndarray]:

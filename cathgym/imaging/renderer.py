@@ -42,13 +42,17 @@ class Renderer:
         radii_px: tuple[float, float],
         degrade: Degradation = INTACT,
         real: Backdrop | None = None,
+        shutters: Backdrop | None = None,
     ) -> None:
-        """A backdrop made from a `real` picture takes the place of the drawn one."""
+        """A backdrop made from a `real` picture takes the place of the drawn one.
+
+        With `shutters`, only they stay with the frame, and all else is left to `put_behind`.
+        """
         self._degrade = degrade
         self._rng = sampler.rng
         self.shape = sampler.shape
         xray = kind == "fluoro"
-        self._backdrop = backdrop = real or BACKDROPS[kind](sampler, lumen)
+        self._backdrop = backdrop = shutters or real or BACKDROPS[kind](sampler, lumen)
         self.doubt = backdrop.doubt
         self._blur_px = sampler.linear((0.5, 0.9), (0.3, 1.0 + 0.25 * min(radii_px[1], 3)))
         self._halo_px = sampler.log((1.5, 3), (1.3, 10))
@@ -63,7 +67,7 @@ class Renderer:
         if kind == "drawing" and sampler.of(0.6):
             self._blur_px = self._halo = noise = self._quality = 0
 
-        density = self._optics(backdrop.density)
+        density = self.optics(backdrop.density)
         level = sampler.linear((130, 200), (70, 220))
         exposed = density[::8, ::8] + 9 * backdrop.hidden[::8, ::8]  # automatic exposure ignores shutters
         light = level * cv2.exp(min(float(np.percentile(exposed, 10)), 1.0) - density)
@@ -81,6 +85,7 @@ class Renderer:
         self.finishes = choose_finishes(sampler, xray, radii_px, faintest * max(self._blur_px + 0.3, 1))
         if real:  # and a catheter from anatomy of its own width
             wire, catheter = self.finishes
+            density = self.optics(real.density) if shutters else density
             anatomy = float(np.median(np.abs(density - blur(density, 3 * catheter.radius))[::4, ::4]))
             least = (sampler.linear((3, 6)) * anatomy + 1.5 * noise) / (1 - 0.55 * catheter.hollow)
             self.finishes = wire, replace(catheter, density=max(catheter.density, least))
@@ -92,6 +97,13 @@ class Renderer:
             self._lights = [light * (1 - 0.7 * behind) for light in self._lights]
             hidden = np.maximum(backdrop.hidden, behind)
             self._backdrop = replace(backdrop, clarity=backdrop.clarity * (1 - behind), hidden=hidden)
+        self._bare_lights, self._clarity = self._lights, self._backdrop.clarity
+
+    def put_behind(self, scenery: np.ndarray) -> None:
+        """For the frames to come: the share of light that reaches the devices, as `Scenery` gives it."""
+        planes = [scenery] if scenery.ndim == 2 else cv2.split(scenery)
+        self._lights = [self._bare_lights[0] * plane for plane in planes[:3]]
+        self._clarity = self._backdrop.clarity * planes[3] if len(planes) > 3 else self._backdrop.clarity
 
     def shade(self, shaft: Shaft, before: Shaft | None = None, dye: np.ndarray | None = None) -> np.ndarray:
         """The share of light that the devices pass. `before` is the last frame's shaft, for motion blur."""
@@ -114,10 +126,10 @@ class Renderer:
                         layer = np.zeros_like(density)
                         finish.draw(layer, self._refract(points) - (left, top), behind, gain)
                         cv2.scaleAdd(layer, weight * self._degrade.contrast, density, density)
-            density *= self._backdrop.clarity[top:bottom, left:right]
-            shade[top:bottom, left:right] = cv2.exp(-self._optics(density))
+            density *= self._clarity[top:bottom, left:right]
+            shade[top:bottom, left:right] = cv2.exp(-self.optics(density))
         if dye is not None:
-            shade *= cv2.exp(-self._optics(dye * self._backdrop.clarity))
+            shade *= cv2.exp(-self.optics(dye * self._clarity))
         return shade
 
     def render(self, shaft: Shaft, before: Shaft | None = None, dye: np.ndarray | None = None) -> np.ndarray:
@@ -151,7 +163,7 @@ class Renderer:
         labels = np.where(covers[1] >= 0.5 * coverage, CATHETER_LABEL, GUIDEWIRE_LABEL) * (coverage >= 0.5)
         return labels.astype(np.uint8), coverage, tips
 
-    def _optics(self, density: np.ndarray) -> np.ndarray:
+    def optics(self, density: np.ndarray) -> np.ndarray:
         density = blur(density, self._blur_px)
         if self._halo:  # edge enhancement
             density = cv2.addWeighted(density, 1 + self._halo, blur(density, self._halo_px), -self._halo, 0)

@@ -89,14 +89,15 @@ class Lumen:
 
     MARGIN_PX = 12.0
 
-    def __init__(self, shape: tuple[int, int], tubes: list[np.ndarray]) -> None:
+    def __init__(self, shape: tuple[int, int], tubes: list[np.ndarray], exact: bool = False) -> None:
+        """Unless it is to be `exact`, rows that lie close together are skipped."""
         self.shape = shape
         self.tubes = tubes
         self.depth = np.full(shape, -self.MARGIN_PX, np.float32)
         self.chord = np.zeros(shape, np.float32)
         for tube in tubes:
             spacing = np.hypot(*(tube[1, :2] - tube[0, :2])) + 1e-6
-            every = max(int(min(tube[:, 2].min() + 2, 9) / spacing), 1)
+            every = 1 if exact else max(int(min(tube[:, 2].min() + 2, 9) / spacing), 1)
             carve(self.depth, self.chord, np.vstack([tube[:-1:every], tube[-1:]]), self.MARGIN_PX)
 
     def inside(self, softness_px: float = 1.0) -> np.ndarray:

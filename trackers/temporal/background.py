@@ -16,6 +16,7 @@ STILL = 0.97  # dividing must leave at most this much of a window's texture, or 
 SURROUND_PX = 21  # levels are taken against their surroundings, so that a change of exposure is no motion
 NOISE_MULTIPLE, LEAST_CHANGE = 4.0, 0.02  # a change of log level counts from these
 STIRRED_PIXELS = 12
+SHUTTER_SHARE = 0.04  # of the frame's width: so much of its rim may be shutters, which do not pan with the picture
 
 
 def _detail(grey: np.ndarray, white: float) -> np.ndarray:
@@ -31,8 +32,26 @@ class StillBackground:
     def __init__(self) -> None:
         self._mean: np.ndarray | None = None
         self._frames, self._white = 0, 1.0
+        self._owed_px = np.zeros(2)  # of shift, in the frame's pixels
+
+    def shift(self, shift_px: np.ndarray) -> None:
+        """Move with the picture. That waits for the next frame, which supplies what has come into view."""
+        if self._mean is not None:
+            self._owed_px += shift_px
+
+    def _catch_up(self, prepared: PreparedFrame) -> None:
+        zoom = prepared.preparation.zoom
+        x, y = (round(owed * zoom) for owed in self._owed_px.tolist())
+        if self._mean is None or not (x or y):
+            return
+        self._owed_px -= np.divide((x, y), zoom)  # whole pixels keep it sharp
+        before, self._mean = self._mean, prepared.grey.astype(np.float32)
+        rim = int(SHUTTER_SHARE * before.shape[1])
+        (rows, from_rows), (columns, from_columns) = map(_overlap, before.shape, (y, x), (rim, rim))
+        self._mean[rows, columns] = before[from_rows, from_columns]
 
     def learn(self, prepared: PreparedFrame) -> None:
+        self._catch_up(prepared)
         self._frames += 1
         if self._mean is None:
             self._mean, self._white = prepared.grey.astype(np.float32), prepared.white
@@ -45,6 +64,7 @@ class StillBackground:
         """That part of the frame without what has stood there, such as bones. None where that would not help."""
         if self._mean is None or self._frames < LEAST_FRAMES:
             return None
+        self._catch_up(prepared)
         plain, background = prepared.grey[region], self._mean[region] + np.float32(BLACK_LEVEL * self._white / 2)
         divided = plain * (background.mean() / background)
         before, after = (np.abs(_detail(image, prepared.white)).mean() for image in (plain, divided))
@@ -54,6 +74,7 @@ class StillBackground:
         """A function of points in the frame: the share of the shadow there that the background lacks."""
         if self._mean is None:
             return None
+        self._catch_up(prepared)
         detail = _detail(prepared.grey, prepared.white)
         change = detail - _detail(self._mean, self._white)
         floor = _spread(change)  # noise, or a background that moves
@@ -68,8 +89,16 @@ class StillBackground:
         """Whether something dark has moved in."""
         if self._mean is None:
             return False
+        self._catch_up(prepared)
         change = _detail(prepared.grey, prepared.white) - _detail(self._mean, self._white)
         return bool(np.count_nonzero(change > max(NOISE_MULTIPLE * _spread(change), LEAST_CHANGE)) >= STIRRED_PIXELS)
+
+
+def _overlap(size: int, shift: int, rim: int) -> tuple[slice, slice]:
+    """Along one axis: where the pixels go that stay clear of the rim, and where they come from."""
+    length = max(size - 2 * rim - abs(shift), 0)
+    to, source = rim + max(shift, 0), rim + max(-shift, 0)
+    return slice(to, to + length), slice(source, source + length)
 
 
 def _spread(change: np.ndarray) -> float:

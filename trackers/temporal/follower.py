@@ -11,7 +11,7 @@ from cathgym.trackers.segmentation.segmenters import CompactSegmenter
 from cathgym.trackers.temporal.background import StillBackground
 from cathgym.trackers.temporal.contrast import ThroughContrast
 from cathgym.trackers.temporal.search import Search, least_confidence
-from cathgym.trackers.temporal.track import BEYOND_DOUBT, SURE, Track, region_round
+from cathgym.trackers.temporal.track import BEYOND_DOUBT, SURE, Track, region_round, shifted_path
 from cathgym.trackers.temporal.windows import Windows
 from cathgym.trackers.tips.judge import Judge
 from cathgym.trackers.types import CATHETER, Detection, TrackResult
@@ -38,6 +38,12 @@ class Follower:
         self._contrast = ThroughContrast(self._judge, self._min_confidence)
         self._since_search = self._since_whole = self._lost = 0
         self.path_px: np.ndarray | None = None
+
+    def shift(self, shift_px: np.ndarray, shape: tuple[int, ...]) -> None:
+        """The shaft that is remembered for contrast needs none: it keeps its own frame, and is fitted from the tip."""
+        self._track.shift(shift_px, shape)
+        self._background.shift(shift_px)
+        self.path_px = shifted_path(self.path_px, shift_px, shape)
 
     def preparation(self, working_zoom: float) -> Preparation:
         self._working_zoom = working_zoom

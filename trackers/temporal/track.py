@@ -28,6 +28,20 @@ def region_round(prepared: PreparedFrame, points_px: np.ndarray) -> Region:
     return slice(top, bottom), slice(left, right)
 
 
+def _in_frame(points_px: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    x, y = points_px.T
+    return (x > -1) & (x < shape[1]) & (y > -1) & (y < shape[0])
+
+
+def shifted_path(path_px: np.ndarray | None, shift_px: np.ndarray, shape: tuple[int, ...]) -> np.ndarray | None:
+    """What is still in view of it after a pan, if anything."""
+    if path_px is None:
+        return None
+    path_px = path_px + shift_px
+    path_px = path_px[_in_frame(path_px, shape)]
+    return path_px if len(path_px) > 1 else None
+
+
 class Track:
     def __init__(self, first_tip: tuple[float, ...] | None = None) -> None:
         self.tips = np.full((2, 2), np.nan)  # in the last frame
@@ -56,6 +70,14 @@ class Track:
 
     def prior(self, appeared: Callable[[np.ndarray], np.ndarray] | None = None) -> Prior:
         return Prior(self._together, self.path, self._width_px, self.trust, self.has_moved, appeared)
+
+    def shift(self, shift_px: np.ndarray, shape: tuple[int, ...]) -> None:
+        """Move with the picture. A tip that leaves the frame is forgotten."""
+        self.tips, self._known, self._together, self._refused = (
+            np.where(_in_frame(tips + shift_px, shape)[:, None], tips + shift_px, np.nan)
+            for tips in (self.tips, self._known, self._together, self._refused)
+        )
+        self._first, self.path = self._first + shift_px, shifted_path(self.path, shift_px, shape)
 
     def expected(self) -> np.ndarray:
         return self.tips + MOMENTUM * self._velocity

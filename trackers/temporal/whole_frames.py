@@ -10,7 +10,7 @@ from cathgym.trackers.segmentation.maps import Segmented, Segmenter, segment_in_
 from cathgym.trackers.segmentation.preprocess import AS_IT_IS, Preparation, PreparedFrame
 from cathgym.trackers.segmentation.segmenters import CompactSegmenter
 from cathgym.trackers.temporal.background import StillBackground
-from cathgym.trackers.temporal.track import Track
+from cathgym.trackers.temporal.track import Track, shifted_path
 from cathgym.trackers.tips.masks import read_mask
 from cathgym.trackers.tips.paper import PaperThresholds, paper_tips
 from cathgym.trackers.types import TrackResult
@@ -27,6 +27,11 @@ class MaskFollower:
     def reset(self, hints: Hints) -> None:
         self._track, self._background, self._first_tip = Track(hints.tip), StillBackground(), hints.tip
         self.path_px: np.ndarray | None = None
+
+    def shift(self, shift_px: np.ndarray, shape: tuple[int, ...]) -> None:
+        self._track.shift(shift_px, shape)
+        self._background.shift(shift_px)
+        self.path_px = shifted_path(self.path_px, shift_px, shape)
 
     def preparation(self, working_zoom: float) -> Preparation:
         return AS_IT_IS if isinstance(self._segmenter, UserSegmenter) else Preparation(working_zoom)
@@ -52,6 +57,9 @@ class PaperMethod:
         self._segmenter, self._thresholds = segmenter, thresholds
 
     def reset(self, hints: Hints) -> None:
+        pass
+
+    def shift(self, shift_px: np.ndarray, shape: tuple[int, ...]) -> None:
         pass
 
     def preparation(self, working_zoom: float) -> Preparation:

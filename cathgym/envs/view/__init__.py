@@ -1,0 +1,1 @@
+"""What moves in the picture besides the devices: the table, and the patient."""
