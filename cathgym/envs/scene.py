@@ -11,7 +11,7 @@ from cathgym.imaging.backgrounds import Background
 from cathgym.imaging.degradation import Degradation
 from cathgym.imaging.renderer import Renderer
 from cathgym.imaging.sampler import Sampler
-from cathgym.imaging.scenery import Scenery
+from cathgym.imaging.scenery import Scenery, Sway
 from cathgym.imaging.shaft import Shaft
 from cathgym.imaging.strokes import Lumen
 from cathgym.imaging.viewport import Viewport
@@ -22,7 +22,8 @@ from cathgym.scenarios.tree import arc_lengths
 
 SAMPLE_PX = 3.0
 PANNED_SHEET = 2  # frames a side, of a real picture behind a view that pans
-UNSEEN_PX = 0.02  # vessels that move less are drawn at rest
+BEYOND_VIEW_PX, SHORTEST_SHAFT = 32, 8  # a shaft is drawn from this far outside, and with at least so many points
+UNSEEN_PX = 0.1  # vessels that move less are drawn at rest
 
 
 @lru_cache(maxsize=1)
@@ -77,7 +78,8 @@ class Scene:
             before = Shaft(before.points_px - (*pan, 0), before.lengths_px)
         if self._scenery:
             self._set_scenery(self._scenery)
-        return self.renderer.render(self.shaft, before)
+        shaft, before = _from_view(self.shaft, before, viewport.shape) if viewport.pans else (self.shaft, before)
+        return self.renderer.render(shaft, before)
 
     def mask(self) -> np.ndarray:
         """The exact labels of the last frame."""
@@ -85,21 +87,32 @@ class Scene:
         return self.renderer.masks(self.shaft)[0]
 
     def _set_scenery(self, scenery: Scenery) -> None:
-        viewport, motion = self._viewport, self._motion
-        has_panned, self._panned_px = self._panned_px != viewport.panned_px, viewport.panned_px
-        sources = None
-        if motion:
-            xs, ys = (np.arange(side, dtype=np.float32) for side in viewport.shape[::-1])
-            if has_panned:
-                left, top = viewport.calibration.to_mm((0, 0))
-                self._shares = motion.shares(left + xs * viewport.mm_per_px, top + ys * viewport.mm_per_px)
-                self._sways = self._shares.max() * motion.reach_mm > UNSEEN_PX * viewport.mm_per_px
-            if self._sways:
-                x_px, y_px = (shift / viewport.mm_per_px for shift in motion.shift_mm)
-                sources = xs - x_px * self._shares, ys[:, None] - y_px * self._shares
-        if has_panned or sources:
+        viewport, sway = self._viewport, self._sway()
+        if sway or self._panned_px != viewport.panned_px:
             left, top = (viewport.panned_px - self._middle).tolist()
-            self.renderer.put_behind(scenery.at((left, top), sources))
+            self.renderer.put_behind(scenery.at((left, top), sway))
+        self._panned_px = viewport.panned_px
+
+    def _sway(self) -> Sway | None:
+        """None where the view is too far from the heart to show any."""
+        viewport, motion, scale = self._viewport, self._motion, self._viewport.mm_per_px
+        if not motion:
+            return None
+        across, down = (
+            motion.shares(axis, viewport.edges_mm[axis] + (np.arange(side) + 0.5) * scale)
+            for axis, side in enumerate(viewport.shape[::-1])
+        )
+        if across.max() * down.max() * motion.reach_mm < UNSEEN_PX * scale:
+            return None
+        return Sway(across, down, motion.shift_mm[0] / scale, motion.shift_mm[1] / scale)
+
+
+def _from_view(shaft: Shaft, before: Shaft | None, shape: tuple[int, int]) -> tuple[Shaft, Shaft | None]:
+    """Both without the start that lies behind a view that has panned on. It may be many frames long."""
+    gaps = np.abs(shaft.points_px[:, :2] - np.divide(shape[::-1], 2)) - np.divide(shape[::-1], 2)
+    shortest = min(len(each.points_px) for each in (shaft, before or shaft))
+    first = max(min(int((gaps.max(axis=1) < BEYOND_VIEW_PX).argmax()), shortest - SHORTEST_SHAFT), 0)
+    return shaft.from_point(first), before and before.from_point(first)
 
 
 def _real(sampler: Sampler, backgrounds: Sequence[Background], viewport: Viewport) -> Backdrop:

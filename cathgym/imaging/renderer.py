@@ -99,11 +99,12 @@ class Renderer:
             self._backdrop = replace(backdrop, clarity=backdrop.clarity * (1 - behind), hidden=hidden)
         self._bare_lights, self._clarity = self._lights, self._backdrop.clarity
 
-    def put_behind(self, scenery: np.ndarray) -> None:
-        """For the frames to come: the share of light that reaches the devices, as `Scenery` gives it."""
-        planes = [scenery] if scenery.ndim == 2 else cv2.split(scenery)
-        self._lights = [self._bare_lights[0] * plane for plane in planes[:3]]
-        self._clarity = self._backdrop.clarity * planes[3] if len(planes) > 3 else self._backdrop.clarity
+    def put_behind(self, planes: np.ndarray) -> None:
+        """For the frames to come: what lies behind the devices, as `Scenery` gives it. It changes the planes."""
+        lights, clarities = planes[:3], planes[3:]
+        lights *= self._bare_lights[0]
+        clarities *= self._backdrop.clarity
+        self._lights, self._clarity = list(lights), clarities[0] if len(clarities) else self._backdrop.clarity
 
     def shade(self, shaft: Shaft, before: Shaft | None = None, dye: np.ndarray | None = None) -> np.ndarray:
         """The share of light that the devices pass. `before` is the last frame's shaft, for motion blur."""

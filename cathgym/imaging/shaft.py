@@ -18,6 +18,11 @@ class Shaft:
     points_px: np.ndarray  # (N, 3); z is depth
     lengths_px: tuple[float, float]
 
+    def from_point(self, first: int) -> "Shaft":
+        """Without the points before that one."""
+        cut = float(np.linalg.norm(np.diff(self.points_px[: first + 1], axis=0), axis=1).sum())
+        return Shaft(self.points_px[first:], (self.lengths_px[0] - cut, self.lengths_px[1] - cut))
+
     def course(self, device: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """One device's points in the image, their arc length behind its tip, and their foreshortening."""
         step = np.diff(self.points_px, axis=0)

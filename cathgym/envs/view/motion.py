@@ -13,6 +13,7 @@ from cathgym.scenarios import Scenario
 from cathgym.storage.settings import Settings, validated
 
 BREATH_TILT_RAD = 0.35  # the most that a breath's direction departs from down the image
+FADE_DIAMETERS = 4.0  # `fade_mm` by default, in the widest vessel's, so that a child's head is as still as an adult's
 STEEPEST = 0.5  # the largest displacement, as a share of `fade_mm`; beyond 1.17 the picture would fold over
 SETTLED_MM = 1e-6
 
@@ -24,7 +25,7 @@ class MotionSettings(Settings):
     breaths_per_min: Range[Annotated[float, Field(gt=0, le=60)]] = (12.0, 20.0)
     heartbeat_share: Range[Annotated[float, Field(ge=0, le=0.3)]] = (0.11, 0.15)  # of the widest vessel's diameter
     beats_per_min: Range[Annotated[float, Field(gt=0, le=200)]] = (60.0, 100.0)
-    fade_mm: float = Field(default=100.0, ge=50, le=10_000)  # from the heart, to where 37% of the motion is left
+    fade_mm: float | None = Field(default=None, ge=20, le=10_000)  # from the heart to where 37% of the motion is left
 
 
 def motion_settings(motion: bool | dict[str, Any] | None) -> MotionSettings | None:
@@ -56,12 +57,13 @@ class Motion:
         nodes = scenario.tree.nodes_mm
         widest = nodes[nodes[:, 3].argmax()]
         self._heart_mm = scenario.project(widest if scenario.heart_mm is None else np.array(scenario.heart_mm))[:2]
-        breath_mm, beat_mm = rng.uniform(*settings.breathing_mm), rng.uniform(*settings.heartbeat_share) * 2 * widest[3]
-        self.reach_mm = float(breath_mm + beat_mm / 2)
-        self._fade_mm = max(settings.fade_mm, self.reach_mm / STEEPEST)
+        diameter_mm = 2 * float(widest[3])
+        breath_mm, beat_mm = rng.uniform(*settings.breathing_mm), rng.uniform(*settings.heartbeat_share) * diameter_mm
+        self.reach_mm = breath_mm + beat_mm / 2
+        self._fade_mm = max(settings.fade_mm or FADE_DIAMETERS * diameter_mm, self.reach_mm / STEEPEST)
         tilt, way = rng.uniform(-BREATH_TILT_RAD, BREATH_TILT_RAD), rng.uniform(0, math.tau)
         self._breath_mm = breath_mm * math.sin(tilt), breath_mm * math.cos(tilt)
-        self._beat_mm = float(beat_mm) * math.cos(way), float(beat_mm) * math.sin(way)
+        self._beat_mm = beat_mm * math.cos(way), beat_mm * math.sin(way)
         self._rates_hz = rng.uniform(*settings.breaths_per_min) / 60, rng.uniform(*settings.beats_per_min) / 60
         self._phases = rng.random(2).tolist()
         self.set_time(0.0)
@@ -79,10 +81,6 @@ class Motion:
         """Where points (..., 2) of the still vessels are seen now."""
         return _moved(points_mm, self._heart_mm, self._fade_mm, *self.shift_mm)
 
-    def shares(self, xs_mm: np.ndarray, ys_mm: np.ndarray) -> np.ndarray:
-        """For a grid of places in the picture: by what share of `shift_mm` that which is seen there has come."""
-        across, down = (
-            np.exp(-(((along - heart) / self._fade_mm) ** 2)).astype(np.float32)
-            for along, heart in zip((xs_mm, ys_mm), self._heart_mm, strict=True)
-        )
-        return np.outer(down, across)
+    def shares(self, axis: int, along_mm: np.ndarray) -> np.ndarray:
+        """What is seen at (x, y) has come by `shift_mm` times the share of x on axis 0 and that of y on axis 1."""
+        return np.exp(-(((along_mm - self._heart_mm[axis]) / self._fade_mm) ** 2)).astype(np.float32)
