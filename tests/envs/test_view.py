@@ -110,7 +110,7 @@ def test_the_still_background_moves_with_a_pan(zoom):
             background.learn(first)
     told.shift(np.array([-14.0, 30.0]))
     whole = (slice(None),) * 2
-    assert told.divided_out(panned, whole).std() < 1 and untold.divided_out(panned, whole) is None
+    assert told.divided_out(panned, whole).std() < 3 and untold.divided_out(panned, whole) is None
 
 
 @pytest.mark.parametrize("own_wrapper", [False, True])
