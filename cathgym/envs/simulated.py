@@ -25,10 +25,10 @@ from cathgym.physics.engine import Engine
 from cathgym.physics.factory import make_engine
 from cathgym.physics.randomisation import TYPICAL, Drive, Randomisation
 from cathgym.physics.user_engine import UserEngine
-from cathgym.scenarios import Cohort
-from cathgym.scenarios.anatomies.arch import Split
-from cathgym.scenarios.cohort import Member
+from cathgym.scenarios import Cohort, Device
+from cathgym.scenarios.cohort import Member, Split
 from cathgym.scenarios.devices import MIN_INSERTION_MM
+from cathgym.scenarios.phases import PhaseName
 from cathgym.storage.settings import check_choice, validated
 from cathgym.trackers.types import TrackResult
 
@@ -52,6 +52,9 @@ class SimulatedEnv(gym.Env[np.ndarray, np.ndarray]):
         self,
         *,
         scenario: Member | Sequence[Member] = "phantom",
+        phase: PhaseName | None = None,
+        guidewire: str | dict[str, Any] | Device | None = None,
+        catheter: str | dict[str, Any] | Device | None = None,
         engine: str | Engine | type | None = None,
         observation: str = "true",
         imaging: str = "fluoro",
@@ -90,7 +93,9 @@ class SimulatedEnv(gym.Env[np.ndarray, np.ndarray]):
         self._backgrounds = () if backgrounds is None else _backgrounds(backgrounds, imaging, anatomies)
         self._randomisation = TYPICAL if randomise is True else validated(Randomisation, randomise or {}, "randomise")
         self._randomised, self._lead_mm = bool(randomise), lead_mm
-        self.cohort = Cohort(scenario, anatomies)
+        self.cohort = Cohort(scenario, anatomies, phase, guidewire, catheter)
+        if devices == 1 and any(member.goal.device == "catheter" for member in self.cohort.members.values()):
+            raise UserError("devices=1 is a lone guidewire, and here the catheter must reach the target")
         self._nominal = self.scenario = next(iter(self.cohort.members.values()))
         self.engine_name, self._engine = _lease_engine(engine, self.cohort)
         self.imaging, self.render_mode, self.point_spacing_mm = imaging, render_mode, float(point_spacing_mm)
@@ -249,11 +254,11 @@ class SimulatedEnv(gym.Env[np.ndarray, np.ndarray]):
     def _locate(self) -> np.ndarray:
         engine = self.engine
         inserted_mm = engine.inserted_mm
-        self._points_mm, tip_mm = tip_points(
+        self._points_mm, tips_mm = tip_points(
             engine.nodes_mm, engine.arc_mm, inserted_mm, self._view_rotation, self.point_spacing_mm
         )
         self._sheathed = bool(inserted_mm[0] <= inserted_mm[1])
-        return tip_mm
+        return tips_mm[self.scenario.goal.index]
 
     def _info(self, arrived: bool, terms: tuple[float, ...]) -> dict[str, Any]:
         self._moved_mm = self._motion.moved(self._points_mm) if self._motion else self._points_mm

@@ -31,7 +31,7 @@ def stroke_scenario(number: int, phase: PhaseName = "access") -> Scenario:
         targets, start_mm = _in_neck(patient), _in_descending_aorta(patient, tree)
         angles = patient.obliquity_deg + swing, tilt / 2
     else:
-        side = SIDES[rng.integers(2)]
+        side = list(SIDES)[rng.integers(2)]
         tree = _beyond(patient, f"{side} internal carotid")
         targets, start_mm = _in_brain(tree, side), IN_NECK_MM
         name = f"stroke {number}, {side} {patient.siphons[side]} siphon"
