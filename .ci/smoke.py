@@ -10,6 +10,8 @@ import cv2
 import gymnasium as gym
 import imagecodecs
 import numpy as np
+import SimpleITK
+import trimesh
 import vtk
 from pydicom.uid import JPEGLosslessSV1
 from sb3_contrib import TQC
@@ -74,10 +76,20 @@ def import_scenario() -> None:
     cathgym("scenario show fork.toml")
 
 
+def import_lumens() -> None:
+    """A straight tube, as a surface and as a mask."""
+    trimesh.creation.cylinder(radius=4, height=60).export("tube.stl")
+    x, y = np.ogrid[-6:7, -6:7]
+    SimpleITK.WriteImage(SimpleITK.GetImageFromArray(np.tile(np.uint8(np.hypot(x, y) < 4), (60, 1, 1))), "tube.nii.gz")
+    for name in ("tube.stl", "tube.nii.gz"):
+        cathgym(f"scenario import {name} --out {name}.toml")
+
+
 with tempfile.TemporaryDirectory() as folder, chdir(folder):
     track(step_envs())
     read_compressed_dicom()
     import_scenario()
+    import_lumens()
     cathgym("evaluate bundled --episodes 1 --workers 1")
     TQC("MlpPolicy", gym.make("CathTrack-Phantom-v0", observation="true"), buffer_size=10).save("tqc.zip")
     cathgym("evaluate tqc.zip --episodes 1 --workers 1")

@@ -17,8 +17,8 @@ def import_(
         Path,
         Argument(
             metavar="INPUT",
-            help="Centrelines (.mrk.json or a folder of them, .vtp, .vtk, .swc), a surface (.stl, .obj, .ply, .vtp), "
-            "a label volume (.nii, .nii.gz, .nrrd, .mha), or an image of a flat phantom.",
+            help="Centrelines (.mrk.json or a folder of them, .vtp, .vtk, .swc), a surface (.stl, .obj, .ply, .vtp, "
+            ".vtu), a label volume (.nii, .nii.gz, .nrrd, .mha), or an image of a flat phantom.",
         ),
     ],
     out: Annotated[Path, Option(help="The TOML file to write.")],
@@ -49,9 +49,8 @@ def import_(
         near = None if entry is None else np.asarray_chkfinite([*entry.split(","), 0][:3], float).reshape(3)
     except ValueError:
         raise UserError(f"--entry {entry!r} is not X,Y,Z") from None
-    scenario, notes = propose_scenario(
-        out.stem, read_anatomy(source, scale, mm_per_px, label or ()), near, target or ()
-    )
+    anatomy = read_anatomy(source, scale, mm_per_px, label or (), near)
+    scenario, notes = propose_scenario(out.stem, anatomy, near, target or ())
     write_whole(out, scenario_toml(scenario))
     print("\n".join([*notes, f"wrote {out}"]))
 

@@ -8,6 +8,8 @@ import numpy as np
 from cathgym.scenarios.tree import Branch
 
 NUMBERED = re.compile(r"(curve( \d+)?|.*\(\d+\)(_\d+)?)?")  # the last is 3D Slicer's form, for any base name
+OWN_FRAME = "the file's own coordinates"
+RAS_TO_LPS = np.array([-1, -1, 1])
 
 
 @dataclass(frozen=True, eq=False)
@@ -15,7 +17,7 @@ class Anatomy:
     """Loose curves, as branches with no parent, and whatever else the file states. In mm, in the file's frame."""
 
     curves: list[Branch]
-    frame: str = "the file's own coordinates"
+    frame: str = OWN_FRAME
     inflow_mm: np.ndarray | None = None  # the root of the file's tree
     entry_mm: np.ndarray | None = None  # where its author inserts the devices
     targets: tuple[str, ...] = ()  # the branches that its author aims at

@@ -11,7 +11,7 @@ import numpy as np
 from natsort import natsorted
 
 from cathgym.errors import UserError
-from cathgym.scenarios.importers.anatomy import Anatomy, counted, is_unnamed
+from cathgym.scenarios.importers.anatomy import RAS_TO_LPS, Anatomy, counted, is_unnamed
 from cathgym.scenarios.importers.polydata import PolyData
 from cathgym.scenarios.tree import Branch
 from cathgym.storage.settings import read_text
@@ -125,7 +125,7 @@ def _slicer_curves(path: Path, document: Any) -> Curves:
         placed = [i for i, point in enumerate(points) if point.get("positionStatus", "defined") == "defined"]
         rows = np.array([[*points[i]["position"], radii[i]] for i in placed], float).reshape(len(placed), 4)
         if markup.get("coordinateSystem") == "RAS":
-            rows *= (-1, -1, 1, 1)
+            rows[:, :3] *= RAS_TO_LPS
         unit = markup.get("coordinateUnits", "mm")  # a code, or a list that begins with one
         curves.append((name, rows * SLICER_UNITS_MM.get(unit if isinstance(unit, str) else unit[0], 1.0)))
     return curves

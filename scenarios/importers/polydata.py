@@ -1,13 +1,14 @@
-"""VTK's polydata files, which hold either centrelines or a surface."""
+"""VTK's files, which hold either centrelines or a surface. A mesh of the lumen's inside gives its surface."""
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from cathgym.errors import UserError
 
-POLYDATA_SUFFIXES = (".vtp", ".vtk")
+POLYDATA_SUFFIXES = (".vtp", ".vtk", ".vtu")
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,18 +24,26 @@ def read_polydata(path: Path) -> PolyData:
         from vtkmodules.util.numpy_support import vtk_to_numpy
         from vtkmodules.vtkCommonCore import vtkLogger, vtkObject
         from vtkmodules.vtkFiltersCore import vtkTriangleFilter
-        from vtkmodules.vtkIOLegacy import vtkPolyDataReader
-        from vtkmodules.vtkIOXML import vtkXMLPolyDataReader
+        from vtkmodules.vtkFiltersGeometry import vtkDataSetSurfaceFilter
+        from vtkmodules.vtkIOLegacy import vtkDataSetReader
+        from vtkmodules.vtkIOXML import vtkXMLPolyDataReader, vtkXMLUnstructuredGridReader
     except ImportError:
         raise UserError(f"reading {path.suffix} needs an extra: run pip install '.[vtp]' in the clone") from None
     vtkObject.GlobalWarningDisplayOff()
     vtkLogger.SetStderrVerbosity(vtkLogger.VERBOSITY_OFF)
-    reader = vtkXMLPolyDataReader() if path.suffix.lower() == ".vtp" else vtkPolyDataReader()
+    readers = {".vtp": vtkXMLPolyDataReader, ".vtu": vtkXMLUnstructuredGridReader, ".vtk": vtkDataSetReader}
+    reader: Any = readers[path.suffix.lower()]()
     reader.SetFileName(str(path))
-    if isinstance(reader, vtkPolyDataReader):
+    if isinstance(reader, vtkDataSetReader):
         reader.ReadAllScalarsOn()
+    reader.Update()
+    held = reader.GetOutput()
+    if held and held.IsA("vtkImageData"):
+        raise UserError(f"{path} is a volume: save it as NIfTI, NRRD or MetaImage")
+    skin = vtkDataSetSurfaceFilter()  # polydata passes through it unchanged
+    skin.SetInputData(held)
     splitter = vtkTriangleFilter()  # it also splits lines into their steps
-    splitter.SetInputConnection(reader.GetOutputPort())
+    splitter.SetInputConnection(skin.GetOutputPort())
     splitter.Update()
     data = splitter.GetOutput()
     if not data.GetNumberOfPoints():

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+import numpy as np
+
 from cathgym.errors import UserError
 from cathgym.scenarios.importers.anatomy import Anatomy
 from cathgym.scenarios.importers.centrelines import anatomy_of, polydata_curves, read_curves
@@ -17,9 +19,16 @@ MAX_MESH_MB = 1000
 
 
 def read_anatomy(
-    path: Path, scale: float | None = None, mm_per_px: float | None = None, labels: Sequence[int] = ()
+    path: Path,
+    scale: float | None = None,
+    mm_per_px: float | None = None,
+    labels: Sequence[int] = (),
+    entry_mm: np.ndarray | None = None,
 ) -> Anatomy:
-    """`scale` turns the file's unit into mm. Without it the unit is mm, unless the size makes that unlikely."""
+    """`scale` turns the file's unit into mm. Without it the unit is mm, unless the size makes that unlikely.
+
+    `entry_mm` chooses among the separate pieces of a surface or a volume.
+    """
     if not path.exists():
         raise UserError(f"{path} does not exist")
     name, factor = path.name.lower(), scale or 1.0
@@ -34,11 +43,11 @@ def read_anatomy(
         if len(data.edges) > len(data.triangles):
             anatomy = polydata_curves(path, data, factor)
         else:
-            anatomy = extract_anatomy(path, surface_lumen(path, data.points * factor, data.triangles))
+            anatomy = extract_anatomy(path, surface_lumen(path, data.points * factor, data.triangles), entry_mm)
     elif name.endswith(SURFACE_SUFFIXES):
-        anatomy = extract_anatomy(path, read_surface(path, factor))
+        anatomy = extract_anatomy(path, read_surface(path, factor), entry_mm)
     elif name.endswith(VOLUME_SUFFIXES):
-        anatomy = extract_anatomy(path, read_volume(path, factor, labels))
+        anatomy = extract_anatomy(path, read_volume(path, factor, labels), entry_mm)
     elif name.endswith(IMAGE_SUFFIXES):
         from cathgym.scenarios.importers.silhouette import read_silhouette
 

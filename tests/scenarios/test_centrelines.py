@@ -216,3 +216,42 @@ def test_a_steve_arch_keeps_its_entry_branches_and_targets(imported, shared):
     scenario = imported(shared / "anatomy/steve_arches/arch_001.json")
     assert len(scenario.tree.branches) == 6 and len(scenario.targets) == 5
     assert any(successes(replace(scenario, max_steps=300), 2))
+
+
+@pytest.mark.parametrize(("iliacs", "coronary"), [(True, False), (True, True), (False, True)])
+def test_an_aorta_that_tapers_into_iliacs_or_a_coronary_is_entered_from_below(imported, tmp_path, iliacs, coronary):
+    curves = list(ARCH.values())
+    if iliacs:
+        curves += [line((30, 8, -180, 9), (30, 8, -260, 7))]
+        curves += [line((30, 8, -260, 4), (30 + side, 8, -380, 2.5)) for side in (-50, 50)]
+    if coronary:
+        curves += [line((-32, 0, -25, 3), (-50, 20, -60, 2.6), (-40, 40, -170, 2.4))]
+    scenario = imported(write_vtp(tmp_path / "t.vtp", curves))
+    assert entry_of(scenario)[1:] == pytest.approx((8, -380 if iliacs else -180), abs=3)
+    assert len(scenario.targets) == 4
+
+
+def test_a_pulmonary_tree_is_no_arch(imported, tmp_path):
+    main = line((0, 0, 0, 14), (0, 45, 0, 13), (60, 45, 0, 8), (75, -40, 0, 2))
+    imported(write_vtp(tmp_path / "t.vtp", [main, line((40, 45, 0, 4), (60, 90, 0, 3))]))
+    assert "arch" not in imported.said
+
+
+def test_an_aneurysm_is_no_inflow(imported, tmp_path):
+    carotid, sac = line((0, 0, 0, 2.5), (0, 90, 0, 1.5)), line((0, 50, 0, 2), (4, 50, 0, 2), (9, 50, 0, 5))
+    assert entry_of(imported(write_vtp(tmp_path / "t.vtp", [carotid, sac]))) == pytest.approx((0, 0, 0), abs=1)
+
+
+def test_no_target_lies_in_a_stub_or_behind_a_communicating_artery(imported, tmp_path):
+    trunk, side = line((0, 0, 0, 3), (0, 120, 0, 2.5)), line((0, 80, 0, 1.5), (40, 110, 0, 1.5))
+    stub = line((0, 60, 0, 2), (-8, 62, 0, 2))
+    bridged = line((0, 40, 0, 0.9), (-8, 44, 0, 0.9), (-10, 45, 0, 2), (-60, 70, 0, 2))
+    scenario = imported(write_vtp(tmp_path / "t.vtp", [trunk, side, stub, bridged]))
+    nodes = np.concatenate([scenario.target_nodes(target) for target in scenario.targets])
+    assert len(scenario.tree.branches) == 4 and scenario.in_source(scenario.tree.nodes_mm[nodes])[:, 0].min() > -1
+
+
+def test_an_arch_whose_descending_limb_is_cut_short_is_still_entered_there(imported, tmp_path):
+    aorta, *branches = ARCH.values()
+    aorta = aorta[(aorta[:, 0] < 0) | (aorta[:, 2] > 10)]
+    assert entry_of(imported(write_vtp(tmp_path / "t.vtp", [aorta, *branches])))[0] > 0

@@ -2,6 +2,7 @@
 
 import re
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -37,22 +38,24 @@ def check_fork(cli, path, true=TRUE, *flags):
 
 
 @pytest.mark.parametrize(
-    ("suffix", "flaw"), [("stl", "open"), ("obj", "mixed facing"), ("ply", "inside out"), ("vtp", None)]
+    ("suffix", "flaw"), [("stl", "open"), ("obj", "mixed facing"), ("ply", "inside out"), ("vtp", None), ("vtu", None)]
 )
 def test_a_surface_gives_its_centrelines(cli, tmp_path, suffix, flaw):
     points, triangles = surface(SMALL_FORK, 0.8)
     if flaw == "open":
         triangles = triangles[(np.abs(points[triangles, 1] - 30) < 28).all(axis=1)]
     triangles[:: 3 if flaw == "mixed facing" else 1] = triangles[:: 3 if flaw == "mixed facing" else 1, ::-1]
-    path = tmp_path / f"t.{'stl' if suffix == 'vtp' else suffix}"
+    path = tmp_path / f"t.{'stl' if suffix[0] == 'v' else suffix}"
     trimesh.Trimesh(points, triangles, process=False).export(path)
     if suffix == "obj":
         path.write_bytes("# Gefäß\n".encode("latin-1") + path.read_bytes())
-    if suffix == "vtp":
-        reader, writer = vtk.vtkSTLReader(), vtk.vtkXMLPolyDataWriter()
+    if suffix[0] == "v":
+        reader, grid = vtk.vtkSTLReader(), vtk.vtkAppendFilter()
         reader.SetFileName(str(path))
-        writer.SetInputConnection(reader.GetOutputPort())
-        writer.SetFileName(str(path := path.with_suffix(".vtp")))
+        grid.SetInputConnection(reader.GetOutputPort())
+        writer = vtk.vtkXMLPolyDataWriter() if suffix == "vtp" else vtk.vtkXMLUnstructuredGridWriter()
+        writer.SetInputConnection((reader if suffix == "vtp" else grid).GetOutputPort())
+        writer.SetFileName(str(path := path.with_suffix(f".{suffix}")))
         writer.Write()
     assert ("caps on 3 openings" in check_fork(cli, path)) == (flaw == "open")
 
@@ -60,6 +63,40 @@ def test_a_surface_gives_its_centrelines(cli, tmp_path, suffix, flaw):
 def test_tubes_that_overlap_without_being_merged_are_one_lumen(cli, tmp_path):
     trimesh.util.concatenate([trimesh.Trimesh(*surface([rows], 0.8)) for rows in SMALL_FORK]).export(tmp_path / "t.stl")
     check_fork(cli, tmp_path / "t.stl")
+    tree = load_scenario("s.toml").tree  # the side branch's buried end is no wall, so it narrows nothing
+    assert tree.nodes_mm[tree.spans[tree.branches[0].name], 3][2:-2].min() > 2.2
+
+
+def test_corners_that_differ_by_rounding_are_welded():
+    box = trimesh.creation.box((10, 10, 100))
+    corners = box.triangles.reshape(-1, 3) + np.random.default_rng(0).normal(0, 1e-4, (36, 3))
+    assert surfaces.surface_lumen(Path("t.stl"), corners, np.arange(36).reshape(-1, 3)).notes == []
+
+
+@pytest.mark.parametrize("form", ["blurred", "negative", "capitals"])
+def test_a_mask_need_not_hold_zeros_and_ones(cli, tmp_path, form):
+    inside, origin = depths(SMALL_FORK, [0.7] * 3)
+    values = {"blurred": np.clip(inside + 0.5, 0, 1) * 255, "negative": np.where(inside > 0, 0, -1024).astype(np.int16)}
+    path = write_volume(tmp_path / "t.mha", values.get(form, np.uint8(inside > 0)), [0.7] * 3, origin)
+    check_fork(cli, path.rename(tmp_path / "T.MHA") if form == "capitals" else path)
+
+
+def test_a_chamber_of_the_heart_is_left_out(cli, tmp_path):
+    chamber = line((32, 40, 0, 25), (32, 55, 0, 25), step=5)
+    aorta = line((0, 0, 0, 10), (0, 200, 0, 8), step=2)
+    inside, origin = depths([aorta, chamber], [2.0] * 3)
+    labels = np.uint8(inside > 0)
+    labels[round((10 - origin[0]) / 2) + 1 :] *= 2
+    path = write_volume(tmp_path / "t.nrrd", labels, [2.0] * 3, origin)
+    assert "Cut: label 2," in cli("scenario", "import", path, "--out", "s.toml")
+    assert load_scenario("s.toml").tree.nodes_mm[:, 3].max() < 11
+
+
+def test_entry_chooses_among_the_separate_trees_of_a_mask(cli, tmp_path):
+    inside, origin = depths([*SMALL_FORK, line((35, 0, 0, 2), (35, 50, 0, 2))], [0.7] * 3)
+    path = write_volume(tmp_path / "t.nrrd", np.uint8(inside > 0), [0.7] * 3, origin)
+    assert "--entry chooses the piece" in check_fork(cli, path)
+    assert "into 1 branch" in cli("scenario", "import", path, "--out", "other.toml", "--entry=35,0,0")
 
 
 @pytest.mark.parametrize(

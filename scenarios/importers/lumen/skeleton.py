@@ -32,19 +32,26 @@ CENTRING_STEPS = (0.6, 0.6, 0.3, 0.3, 0.15, 0.07)  # in cells
 LEAST_RADII_LONG = 3.0  # a shorter shape is a lump
 BESIDE_RADII, FLATTEST = 0.8, 0.8  # real vessels measure 0.3 to 0.6, and sheets and boxes over 0.85
 WALL_SAMPLES = 4000
+TREE_SHARE = 0.02  # of the largest piece; a smaller one is a speck
 FITTING_RADII, LEAST_FITTING = 0.3, 0.5  # a vessel has this share of its wall within so many radii of our tubes
 
 
-def extract_anatomy(path: Path, lumen: Lumen) -> Anatomy:
+def extract_anatomy(path: Path, lumen: Lumen, near_mm: np.ndarray | None = None) -> Anatomy:
+    """Of separate pieces, the one nearest `near_mm` is kept, or else the largest."""
     centres, edges, cell_mm = cell_graph(lumen)
     count, part = csgraph.connected_components(edges, directed=False)
-    main = part == np.bincount(part).argmax()
+    sizes = np.bincount(part)
+    main = part == sizes.argmax()
+    is_tree = (sizes >= TREE_SHARE * sizes.max())[part]
+    if near_mm is not None:
+        main = part == part[is_tree][np.linalg.norm(centres[is_tree] - near_mm, axis=1).argmin()]
     notes, wall_mm = list(lumen.notes), lumen.wall_mm
     sample = wall_mm[np.random.default_rng(0).integers(len(wall_mm), size=WALL_SAMPLES)]
     if count > 1:
         sample = sample[main[KDTree(centres).query(sample)[1]]]
         centres, edges = centres[main], edges[main][:, main]
-        notes.append(f"Cut: {counted(count - 1, 'disconnected piece')}, {1 - main.mean():.1%} of the volume.")
+        advice = " --entry chooses the piece." if (is_tree & ~main).any() else ""
+        notes.append(f"Cut: {counted(count - 1, 'disconnected piece')}, {1 - main.mean():.1%} of the volume.{advice}")
     wall = KDTree(wall_mm, leafsize=32, balanced_tree=False, compact_nodes=False)
     cells = np.column_stack([centres, np.maximum(wall.query(centres, eps=ROUGH_SHARE)[0], cell_mm / 10)])
     curves = [_centred(rows, wall, cell_mm) for rows in _paths(path, cells, edges, cell_mm)]

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 from scipy.sparse import coo_array, csgraph
+from scipy.spatial import KDTree
 
 from cathgym.errors import UserError
 from cathgym.scenarios.importers.anatomy import counted
@@ -18,8 +19,10 @@ RAYS = 60_000  # crossings of the first, rough look, which measures the volume
 VOXELS_ACROSS = 8  # in the mean radius; finer costs time and gains nothing
 MAX_VOXELS = 7 * MAX_CELLS
 THINNEST_SHARE = 1e-4  # of the span; a smaller mean radius means that the mesh encloses nothing
-WELD_SHARE = 1e-6  # of the span, within which two corners are one
+WELD_SHARE = 1e-6  # of the span: the grid on which two corners are one
+SEAM_STEPS = 5  # of that grid, within which two corners that were rounded differently are one too
 RAY_OFFSET = np.array([0.3183, 0.2718, 0.4142])  # in voxels, so that no ray meets an edge of a regular mesh
+KEY_STRIDES = np.array([1 << 42, 1 << 21, 1])  # turn three indices into one number
 BATCH = 2_000_000  # pairs of a ray and a triangle
 
 
@@ -65,7 +68,18 @@ def surface_lumen(path: Path, points: np.ndarray, triangles: np.ndarray) -> Lume
     voxels = np.repeat(starts, lengths, axis=0)
     voxels[:, 2] += _counting(lengths)
     notes = [f"Guessed: flat caps on {counted(openings, 'opening')} of the surface."] * bool(openings)
-    return Lumen(voxels, low - RAY_OFFSET * pitch, pitch * np.eye(3), _scattered(corners, areas), notes=notes)
+    origin, (wall, normals) = low - RAY_OFFSET * pitch, _scattered(corners, areas)
+    shell_of = _parts(triangles[:, :2].ravel(), triangles[:, 1:].ravel(), len(points))
+    if np.ptp(shell_of[triangles]):
+        wall = wall[~_is_buried((wall - origin) / pitch, normals, voxels)]
+    return Lumen(voxels, origin, pitch * np.eye(3), wall, notes=notes)
+
+
+def _is_buried(wall: np.ndarray, normals: np.ndarray, voxels: np.ndarray) -> np.ndarray:
+    """Where separate shells overlap or abut, a wall has lumen on both sides, and is no wall. All is in voxels."""
+    inside = voxels @ KEY_STRIDES
+    sides = [np.round(wall + side * normals).astype(np.int64) @ KEY_STRIDES for side in (-1, 1)]
+    return np.logical_and(*np.isin(sides, inside))
 
 
 def _check_count(path: Path, triangles: int) -> None:
@@ -75,11 +89,20 @@ def _check_count(path: Path, triangles: int) -> None:
 
 def _welded(points: np.ndarray, triangles: np.ndarray, within: float) -> tuple[np.ndarray, np.ndarray]:
     """STL repeats each corner for every triangle, and some files repeat whole triangles."""
-    keys = np.round((points - points[triangles[0, 0]]) / within).astype(np.int64) @ [1 << 42, 1 << 21, 1]
+    keys = np.round((points - points[triangles[0, 0]]) / within).astype(np.int64) @ KEY_STRIDES
     _, first, same = np.unique(keys, return_index=True, return_inverse=True)
-    triangles = same[triangles]
+    seams = KDTree(points[first], balanced_tree=False).query_pairs(SEAM_STEPS * within, output_type="ndarray")
+    corner_of = _parts(seams[:, 0], seams[:, 1], len(first))
+    first = first[np.unique(corner_of, return_index=True)[1]]
+    triangles = corner_of[same][triangles].astype(np.int64)
     triangles = triangles[(triangles != np.roll(triangles, 1, axis=1)).all(axis=1)]
     return points[first], triangles[np.unique(np.sort(triangles, axis=1), axis=0, return_index=True)[1]]
+
+
+def _parts(a: np.ndarray, b: np.ndarray, count: int) -> np.ndarray:
+    """For each of `count` points, the number of the group that the links from `a` to `b` put it in."""
+    links = coo_array((np.ones(len(a)), (a.astype(np.int32), b.astype(np.int32))), shape=(count, count))
+    return csgraph.connected_components(links, directed=False)[1]
 
 
 def _caps(points: np.ndarray, triangles: np.ndarray) -> tuple[np.ndarray, int, bool]:
@@ -89,9 +112,8 @@ def _caps(points: np.ndarray, triangles: np.ndarray) -> tuple[np.ndarray, int, b
         np.minimum(a, b) * len(points) + np.maximum(a, b), return_inverse=True, return_counts=True
     )
     is_oriented = not np.bincount(edge_of, np.sign(a - b))[uses > 1].any()
-    a, b = (ends[uses[edge_of] == 1].astype(np.int32) for ends in (a, b))
-    rims = csgraph.connected_components(coo_array((np.ones(len(a)), (a, b)), shape=(len(points),) * 2), directed=False)
-    _, rim_of, sizes = np.unique(rims[1][a], return_inverse=True, return_counts=True)
+    a, b = (ends[uses[edge_of] == 1] for ends in (a, b))
+    _, rim_of, sizes = np.unique(_parts(a, b, len(points))[a], return_inverse=True, return_counts=True)
     centres = np.column_stack([np.bincount(rim_of, axis) / sizes for axis in (points[a] + points[b]).T / 2])
     return np.stack([points[b], points[a], centres[rim_of]], axis=1), len(sizes), is_oriented
 
@@ -130,8 +152,9 @@ def _crossings(corners: np.ndarray, low: np.ndarray, sides: np.ndarray) -> np.nd
     return np.column_stack([rays[hit], (weights[hit] * corners[owner[hit], :, 2]).sum(axis=1) / total, np.sign(total)])
 
 
-def _scattered(corners: np.ndarray, areas: np.ndarray) -> np.ndarray:
-    """Points spread over the triangles by area."""
+def _scattered(corners: np.ndarray, areas: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Points spread over the triangles by area, and the unit normal at each."""
     owner = np.searchsorted(np.cumsum(areas), (np.arange(WALL_POINTS) + 0.5) * areas.sum() / WALL_POINTS)
     weights = np.random.default_rng(0).dirichlet(np.ones(3), WALL_POINTS)
-    return np.einsum("nc,ncx->nx", weights, corners[owner])
+    a, b, c = corners[owner].transpose(1, 0, 2)
+    return np.einsum("nc,ncx->nx", weights, corners[owner]), np.cross(b - a, c - a) / (2 * areas[owner, None])

@@ -16,11 +16,25 @@ from cathgym.scenarios.importers.anatomy import counted
 from cathgym.scenarios.importers.lumen.voxels import Lumen
 from cathgym.storage.output import stderr_discarded
 
-VOLUME_SUFFIXES = (".nii", ".nii.gz", ".nrrd", ".nhdr", ".mha", ".mhd")
+READERS = {  # ITK's own choice fails on a suffix in capitals
+    ".nii": "NiftiImageIO",
+    ".nii.gz": "NiftiImageIO",
+    ".nrrd": "NrrdImageIO",
+    ".nhdr": "NrrdImageIO",
+    ".mha": "MetaImageIO",
+    ".mhd": "MetaImageIO",
+}
+VOLUME_SUFFIXES = tuple(READERS)
 MAX_VOXELS = 1024 * 1024 * 512
 MAX_LABELLED = 30_000_000  # a whole aorta in voxels of 0.25 mm has two thirds of it
 MAX_LABELS = 200  # more values than this are a scan's grey levels
 SAMPLED_VOXELS = 1_000_000
+# A blurred mask or a map of probabilities has this share of its voxels within so much of its range from the lowest.
+BACKGROUND_SHARE, BACKGROUND_RANGE = 0.85, 0.01
+BRIGHT_PERCENT = 95  # of the other voxels lie below the vessels' own value; the rest may be overshoot or calcium
+# An organ is wider and shorter than these, as a cylinder of its volume and length. An ascending aorta is narrower.
+ORGAN_RADIUS_MM, ORGAN_RADII_LONG = 17.5, 8.0
+ORGAN_GRID_MM = 2.0  # on which labels are measured
 ROUGHNESS_VOXELS = 0.2  # of a voxel's diagonal; measured on drawn tubes
 # Noise fills this share of a box over so many voxels a side, yet each voxel has so many faces on the wall.
 NOISE_SHARE, NOISE_SIDE, NOISE_FACES = 0.1, 20, 1.5
@@ -36,6 +50,7 @@ def read_volume(path: Path, scale: float, labels: Sequence[int] = ()) -> Lumen:
     SimpleITK.ProcessObject.SetGlobalWarningDisplay(False)
     reader = SimpleITK.ImageFileReader()
     reader.SetFileName(str(path))
+    reader.SetImageIO(next(name for suffix, name in READERS.items() if path.name.lower().endswith(suffix)))
     try:
         with stderr_discarded():
             reader.ReadImageInformation()
@@ -49,10 +64,10 @@ def read_volume(path: Path, scale: float, labels: Sequence[int] = ()) -> Lumen:
     axes = image.GetDimension()
     # Each layer of a 3D Slicer segmentation is a component.
     values = SimpleITK.GetArrayViewFromImage(image).reshape(*image.GetSize()[2::-1], -1)
-    mask, notes = _mask(path, values, labels)
-    if filled := _fill_cavities(mask):
-        notes.append(f"Guessed: {counted(filled, 'voxel')} with vessel on all sides belong to it.")
     spacing_mm = np.array(image.GetSpacing()[:3]) * scale
+    mask, notes = _mask(path, values, spacing_mm[::-1], labels)
+    if filled := _fill_cavities(mask):
+        notes.append(f"Guessed: the vessels include {counted(filled, 'unlabelled voxel')} that they enclose.")
     steps_mm = (np.reshape(image.GetDirection(), (axes, axes))[:3, :3] * spacing_mm).T[::-1]  # the array is z, y, x
     origin_mm = np.array(image.GetOrigin()[:3]) * scale
     voxels = np.argwhere(mask).astype(np.int32)
@@ -82,16 +97,26 @@ def _check_nifti_length(path: Path, reader: Any) -> None:
             raise EOFError
 
 
-def _mask(path: Path, values: np.ndarray, labels: Sequence[int]) -> tuple[np.ndarray, list[str]]:
+def _mask(
+    path: Path, values: np.ndarray, spacing_mm: np.ndarray, labels: Sequence[int]
+) -> tuple[np.ndarray, list[str]]:
     """Works slice by slice, so that the volume is not copied."""
-    sample = np.unique(values.ravel()[:: values.size // SAMPLED_VOXELS | 1])
-    if len(sample) > MAX_LABELS and np.nanmax(np.abs(sample)) > 1:
-        raise UserError(f"{path} holds grey levels, not labels: segment the vessels first")
-    mask, found = np.empty(values.shape[:3], bool), set()
+    sample = values.ravel()[:: values.size // SAMPLED_VOXELS | 1]
+    sample = sample[np.isfinite(sample)]
+    levels = np.unique(sample)
+    is_graded = len(levels) > MAX_LABELS or bool((levels % 1).any())
+    threshold = _threshold(path, sample, levels) if is_graded else 0.0
+    if len(levels) == 2 and levels[1] <= 0:  # as a scanner's air is, the background may be negative
+        threshold = levels[0]
+    organs = [] if labels or is_graded else _organs(values, spacing_mm)
+    mask = np.empty(values.shape[:3], bool)
+    found: set[float] = set()
     for plane, layers in zip(mask, values, strict=True):
-        chosen = np.isin(layers, labels) if labels else layers > 0.5  # which also suits probabilities
+        chosen = np.isin(layers, labels) if labels else layers > threshold
+        for layer, label in organs:
+            chosen[..., layer] &= layers[..., layer] != label
         plane[:] = chosen.any(axis=-1)
-        found.update(np.unique(layers[chosen].round()).tolist())
+        found.update([] if is_graded else np.unique(layers[chosen]).tolist())
     if not (count := np.count_nonzero(mask)):
         raise UserError(
             f"{path} is an empty mask: no voxel holds " + (f"label {list(labels)}" if labels else "a label")
@@ -100,8 +125,41 @@ def _mask(path: Path, values: np.ndarray, labels: Sequence[int]) -> tuple[np.nda
         raise UserError(
             f"{path} labels {count:,} voxels, past the limit of {MAX_LABELLED:,}: choose the vessels with --label"
         )
-    note = f"Guessed: all {len(found)} labels are vessels (see --label)."
-    return mask, [note] * (len(found) > 1 and not labels)
+    notes = [f"Guessed: values above {threshold:.3g} are vessel."] * (is_graded and not labels)
+    if organs:
+        names = [f"{label:g}" + f" of layer {layer}" * (values.shape[3] > 1) for layer, label in organs]
+        notes.append(f"Cut: label {', '.join(names)}, too wide and short for a vessel (see --label).")
+    elif len(found) > 1 and not labels:
+        notes.append(f"Guessed: all {len(found)} labels are vessels (see --label).")
+    return mask, notes
+
+
+def _threshold(path: Path, sample: np.ndarray, levels: np.ndarray) -> float:
+    """Halfway from the background to the vessels, for a map of probabilities or a mask that was resampled."""
+    low, high = float(levels[0]), float(levels[-1])
+    if low >= 0 and high <= 1:
+        return 0.5
+    is_background = sample <= low + BACKGROUND_RANGE * (high - low)
+    if is_background.mean() < BACKGROUND_SHARE:
+        raise UserError(f"{path} holds grey levels, not labels: segment the vessels first")
+    return (low + float(np.percentile(sample[~is_background], BRIGHT_PERCENT))) / 2
+
+
+def _organs(values: np.ndarray, spacing_mm: np.ndarray) -> list[tuple[int, float]]:
+    """The layer and label of each chamber of the heart or other organ, unless nothing else is labelled."""
+    strides = np.ceil(ORGAN_GRID_MM / spacing_mm).astype(int)
+    coarse, cell_mm = values[:: strides[0], :: strides[1], :: strides[2]], strides * spacing_mm
+    cells, held = np.argwhere(coarse > 0), coarse[coarse > 0]
+    is_organ = {}
+    for layer in range(coarse.shape[3]):
+        in_layer = cells[:, 3] == layer
+        for label in np.unique(held[in_layer]).tolist():
+            points_mm = cells[in_layer & (held == label), :3] * cell_mm
+            long_axis = np.linalg.eigh(np.cov(points_mm.T, bias=True))[1][:, -1]
+            length_mm = np.ptp(points_mm @ long_axis) + cell_mm.min()
+            radius_mm = np.sqrt(len(points_mm) * cell_mm.prod() / (np.pi * length_mm))
+            is_organ[layer, label] = radius_mm > ORGAN_RADIUS_MM and length_mm < ORGAN_RADII_LONG * radius_mm
+    return [] if all(is_organ.values()) else [key for key in is_organ if is_organ[key]]
 
 
 def _fill_cavities(mask: np.ndarray) -> int:

@@ -6,6 +6,8 @@ from itertools import product
 import numpy as np
 from scipy.sparse import coo_array, csr_array
 
+from cathgym.scenarios.importers.anatomy import OWN_FRAME
+
 MAX_CELLS = 350_000  # time and memory grow with it; more resolves narrower gaps between vessels
 HALF_NEIGHBOURHOOD = [step for step in product((-1, 0, 1), repeat=3) if step > (0, 0, 0)]
 
@@ -17,7 +19,7 @@ class Lumen:
     steps_mm: np.ndarray  # rows: the move for one step of each index
     wall_mm: np.ndarray  # (M, 3) points, evenly spread
     roughness_mm: float = 0.0  # how far a stepped wall's nearest corners lie inside the true wall
-    frame: str = "the file's own coordinates"
+    frame: str = OWN_FRAME
     notes: list[str] = field(default_factory=list)
 
 

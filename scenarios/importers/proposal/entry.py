@@ -6,7 +6,7 @@ import numpy as np
 from scipy.sparse import csgraph
 
 from cathgym.errors import UserError
-from cathgym.scenarios.importers.anatomy import Anatomy, place
+from cathgym.scenarios.importers.anatomy import RAS_TO_LPS, Anatomy, place
 from cathgym.scenarios.importers.branching import RootedGraph
 from cathgym.scenarios.importers.graph import CurveGraph
 from cathgym.scenarios.tree import arc_lengths
@@ -19,7 +19,12 @@ AORTA_MM = 3.5  # an infant's arch has this radius, and an adult's carotid sipho
 ARCH_DEG = 105.0  # the widest angle that an arch's two ends make at its apex
 FEMORAL_SHARE = 0.25  # of an aorta's widest end, its other has at least; a lung's arteries taper further
 ASCENDING_SHARE = 0.6  # of an aorta's length; its wider end is the heart's, unless it lies farther from the apex
-RAS_TO_LPS = np.array([-1, -1, 1])
+ASCENDING_RADII = 10.0  # a limb this short may ascend even so, where the scan cut the descending aorta shorter
+WIDE_SHARE = 0.5  # of the radius at an arch's apex; where its vessel is narrower, the aorta has ended
+DESCENDING_RADII = 12.0  # a whole descending aorta is longer than so many of those radii
+DESCENDING_RATIO = 1.8  # and so many times as long as the ascending
+ASCENDING_WIDTH = 0.9  # of the apex's radius, which the ascending aorta has at least, and an iliac artery has not
+SAC_RADII, NECK_SHARE = 3.5, 0.7  # an aneurysm lies within so many of its radii of a fork, behind a neck this narrow
 
 
 class Entry(NamedTuple):
@@ -58,17 +63,48 @@ def choose_entry(graph: CurveGraph, anatomy: Anatomy, near_mm: np.ndarray | None
 
 
 def _aorta_ends(graph: CurveGraph, widest: int, calibres: dict[int, float]) -> tuple[int, int] | tuple[None, None]:
-    """The femoral and the ascending end, if the widest end is one of an arch's."""
-    rooted, volumes = RootedGraph(graph, widest), graph.edges.copy()
-    volumes.data *= graph.rows[volumes.indices, 3] ** 2
-    volume_to = csgraph.dijkstra(volumes, indices=widest)
+    """The femoral and the ascending end, if the vessels hold an aortic arch."""
+    fullest = _fullest_way(graph, widest)
     # The widest way leaves a narrowed arch by a branch, and then the way that holds the most blood is the aorta.
-    for vessel in (rooted.main_vessel(), rooted.way_to(max(calibres, key=lambda end: volume_to[end]))):
+    for vessel in (RootedGraph(graph, widest).main_vessel(), fullest):
         apex = arch_apex(graph.rows[vessel])
         if apex is not None and calibres.get(vessel[-1], 0) >= FEMORAL_SHARE * calibres[widest]:
-            arc = arc_lengths(graph.rows[vessel])
-            return (vessel[-1], widest) if arc[apex] < ASCENDING_SHARE * arc[-1] else (widest, vessel[-1])
-    return None, None
+            is_heart = _starts_at_heart(graph.rows[vessel], apex, calibres[vessel[-1]])
+            return (vessel[-1], widest) if is_heart else (widest, vessel[-1])
+    return _whole_aorta_ends(graph, _fullest_way(graph, fullest[-1])) or (None, None)
+
+
+def _starts_at_heart(rows: np.ndarray, apex: int, last_mm: float) -> bool:
+    """Whether an arch's wider end is the heart's. `last_mm` is the calibre of its other end."""
+    arc, least_mm = arc_lengths(rows), WIDE_SHARE * rows[apex, 3]
+    first, second = (np.median(radii[radii >= least_mm]) for radii in (rows[: apex + 1, 3], rows[apex:, 3]))
+    ends_in_coronary = last_mm < least_mm and second > first
+    is_near = arc[apex] < max(ASCENDING_SHARE * arc[-1], ASCENDING_RADII * first)
+    return is_near and not ends_in_coronary
+
+
+def _whole_aorta_ends(graph: CurveGraph, vessel: list[int]) -> tuple[int, int] | None:
+    """It may run out into an iliac artery and a coronary, so its limbs are judged, and not its ends."""
+    if (apex := arch_apex(graph.rows[vessel])) is None:
+        return None
+    apex_mm = graph.rows[vessel[apex], 3]
+    is_wide = graph.rows[:, 3] >= WIDE_SHARE * apex_mm
+
+    def wide_mm(limb: list[int]) -> float:
+        return np.diff(arc_lengths(graph.rows[limb]))[is_wide[limb[1:]]].sum()
+
+    ascending, descending = sorted([vessel[apex::-1], vessel[apex:]], key=wide_mm)
+    is_long = wide_mm(descending) > max(DESCENDING_RADII * apex_mm, DESCENDING_RATIO * wide_mm(ascending))
+    ascending_mm = np.median(graph.rows[ascending, 3][is_wide[ascending]])
+    return (descending[-1], ascending[-1]) if is_long and ascending_mm >= ASCENDING_WIDTH * apex_mm else None
+
+
+def _fullest_way(graph: CurveGraph, start: int) -> list[int]:
+    """The nodes to the end whose way from `start` holds the most blood."""
+    volumes, ends = graph.edges.copy(), np.flatnonzero(graph.degrees == 1)
+    volumes.data *= graph.rows[volumes.indices, 3] ** 2
+    volume_to = csgraph.dijkstra(volumes, indices=start)
+    return RootedGraph(graph, start).way_to(int(ends[volume_to[ends].argmax()]))
 
 
 def arch_apex(rows: np.ndarray) -> int | None:
@@ -81,8 +117,12 @@ def arch_apex(rows: np.ndarray) -> int | None:
 
 
 def _calibre(graph: CurveGraph, end: int) -> float:
-    """Inside the vessel that it forks from, a branch has that one's radius."""
-    *nodes, fork = graph.run_from(end)
+    """Inside the vessel that it forks from, a branch has that one's radius. A stub or a sac counts for little."""
+    *nodes, fork = run = graph.run_from(end)
+    radii = graph.rows[run, 3]
+    neck_mm, is_short = radii[radii.argmax() :].min(), arc_lengths(graph.rows[run])[-1] < SAC_RADII * radii.max()
+    if is_short and neck_mm < NECK_SHARE * radii.max() and graph.degrees[fork] > 2:
+        return float(neck_mm / 2)
     rows = graph.rows[nodes[:END_NODES]]
     outside = np.linalg.norm(rows[:, :3] - graph.rows[fork, :3], axis=1) > graph.rows[fork, 3]
     return float(np.percentile(rows[outside, 3], 75) if outside.any() else rows[0, 3] / 2)

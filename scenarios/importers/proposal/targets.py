@@ -8,7 +8,7 @@ from scipy.spatial.distance import cdist
 
 from cathgym.errors import UserError, did_you_mean
 from cathgym.scenarios.importers.anatomy import is_unnamed
-from cathgym.scenarios.importers.proposal.entry import arch_apex
+from cathgym.scenarios.importers.proposal.entry import FEMORAL_SHARE, arch_apex
 from cathgym.scenarios.scenario import Target
 from cathgym.scenarios.tree import VesselTree
 
@@ -24,10 +24,9 @@ LEAST_DEPTH_MM = 18.0  # from the entry; the wire starts almost within arrival o
 TRUNK_SHARE = 0.75  # of its length, from which a vessel with no branches holds targets
 NECK_MM = 120.0  # from the arch; forks farther on are in the head or the arm
 NECK_SHARE = 0.1  # of the arch's radius; narrower branches feed neither
-INFLOW_DEG, INFLOW_SHARE = (
-    90.0,
-    0.75,
-)  # a branch that turns back so far, and ends this wide beside the entry, is another inflow
+INFLOW_DEG = 90.0  # another inflow turns back by more than this
+INFLOW_SHARE = 0.75  # of the entry's radius, which another inflow has at its end
+BRIDGE_SHARE = 0.6  # of a vessel's radius; a narrower way to it is a communicating artery, and not its own inflow
 HEADING_NODES = 8
 
 
@@ -37,6 +36,7 @@ class Offer:
 
     nodes: np.ndarray  # those of the stretch
     calibre_mm: float  # the least radius on the way to it
+    is_stub: bool  # the branch hardly leaves its parent, as a bump in a rough wall does
 
 
 def choose_targets(tree: VesselTree, wanted: Sequence[str] = ()) -> tuple[tuple[Target, ...], str]:
@@ -57,7 +57,7 @@ def choose_targets(tree: VesselTree, wanted: Sequence[str] = ()) -> tuple[tuple[
         chosen, reason = list(dict.fromkeys(wanted)), "as stated"
     elif named := [name for name in sides if not is_unnamed(name)]:
         chosen, reason = named, "the named branches"
-    elif neck := [name for name in _to_head_and_arms(tree) if name in offers]:
+    elif neck := _without_stubs([name for name in _to_head_and_arms(tree) if name in offers], offers):
         chosen, reason = neck, "guessed to be the arch's branches to the head and arms"
         for name in chosen:  # before its last fork, a vessel such as the brachiocephalic trunk is still two
             forks = [
@@ -113,13 +113,16 @@ def _offer(tree: VesselTree, name: str, first: int, narrowest: np.ndarray) -> Of
     else:
         low, high = TRUNK_SHARE * room_mm, room_mm
     stretch = nodes[usable & (past_mm >= low) & (past_mm <= high)]
-    return Offer(stretch, float(narrowest[stretch[-1]])) if len(stretch) else None
+    return Offer(stretch, float(narrowest[stretch[-1]]), bool(room_mm < LEAST_MM)) if len(stretch) else None
 
 
 def _to_head_and_arms(tree: VesselTree) -> list[str]:
     """Where the first vessel is an arch: the branches that rise above it, and their forks in the neck."""
     aorta = tree.nodes_mm[tree.branch_of == 0]
     if (apex := arch_apex(aorta)) is None:
+        return []
+    entry_mm = np.median(aorta[:HEADING_NODES, 3])
+    if aorta[apex:, 3].max() < entry_mm and aorta[-1, 3] < FEMORAL_SHARE * entry_mm:  # as a pulmonary artery tapers
         return []
     up = aorta[apex, :3] - aorta[0, :3]
     heights = (tree.nodes_mm[:, :3] - aorta[apex, :3]) @ up / np.linalg.norm(up)
@@ -136,6 +139,10 @@ def _to_head_and_arms(tree: VesselTree) -> list[str]:
     ]
 
 
+def _without_stubs(names: list[str], offers: dict[str, Offer]) -> list[str]:
+    return [name for name in names if not offers[name].is_stub] or names
+
+
 def _turns(tree: VesselTree, name: str) -> int:
     """How many times the way to a branch leaves the vessel that it is in."""
     return len(np.unique(tree.branch_of[tree.route(tree.spans[name].start)])) - 1
@@ -144,9 +151,14 @@ def _turns(tree: VesselTree, name: str) -> int:
 def _main_branches(tree: VesselTree, offers: dict[str, Offer], inflows: set[str]) -> list[str]:
     """Side branches, those first that are wide and few turns from the entry."""
     ranks = {name: offer.calibre_mm / turns for name, offer in offers.items() if (turns := _turns(tree, name))}
-    ranks = {name: rank for name, rank in ranks.items() if name not in inflows} or ranks
-    ranked = sorted(ranks, key=lambda name: -ranks[name])[:MAX_TARGETS]
+    names = _without_stubs([name for name in ranks if name not in inflows] or list(ranks), offers)
+    direct = [name for name in names if offers[name].calibre_mm >= BRIDGE_SHARE * _radius(tree, offers[name].nodes)]
+    ranked = sorted(direct or names, key=lambda name: -ranks[name])[:MAX_TARGETS]
     return [name for name in ranked if ranks[name] >= MAIN_SHARE * ranks[ranked[0]]]
+
+
+def _radius(tree: VesselTree, nodes: np.ndarray) -> float:
+    return float(np.median(tree.nodes_mm[nodes, 3]))
 
 
 def _other_inflows(tree: VesselTree, exits: dict[str, int]) -> set[str]:
@@ -158,11 +170,9 @@ def _other_inflows(tree: VesselTree, exits: dict[str, int]) -> set[str]:
         before = tree.nodes_mm[tree.route(int(tree.parents[span.start]))[-HEADING_NODES:]]
         after = tree.nodes_mm[left : span.stop][:HEADING_NODES]
         heading, onward = before[-1, :3] - before[0, :3], after[-1, :3] - before[-1, :3]
-        turns_back = heading @ onward < np.cos(np.radians(INFLOW_DEG)) * np.linalg.norm(heading) * np.linalg.norm(
-            onward
-        )
-        if branch.parent in inflows or (
-            turns_back and np.median(tree.nodes_mm[left : span.stop, 3][-HEADING_NODES:]) > INFLOW_SHARE * entry_mm
-        ):
+        lengths = np.linalg.norm(heading) * np.linalg.norm(onward)
+        turns_back = heading @ onward < np.cos(np.radians(INFLOW_DEG)) * lengths
+        ends_wide = _radius(tree, np.arange(left, span.stop)[-HEADING_NODES:]) > INFLOW_SHARE * entry_mm
+        if branch.parent in inflows or (turns_back and ends_wide):
             inflows.add(branch.name)
     return inflows
