@@ -16,7 +16,7 @@ import cv2
 import numpy as np
 
 from cathgym.agents.policies import load_policy
-from cathgym.envs.task import ARRIVAL_MM
+from cathgym.scenarios import Goal
 from cathgym.testbed.supervisor import make_testbed
 from cathgym.testbed.virtual.simulated import SimulatedTestbed
 from cathgym.trackers import Tracker
@@ -146,7 +146,7 @@ def run(seed: int, name: str | None, folder: Path) -> Outcome:
         passed = max(too_deep.max(), (inserted @ (1, -1)).max() - max(limits["lead_mm"], first @ (1, -1)), 0)
     return Outcome(
         info["is_success"] and truth["arrived"],
-        info["is_success"] and truth["to_target_mm"] > ARRIVAL_MM,
+        info["is_success"] and truth["to_target_mm"] > Goal().within_mm,
         reason,
         *(np.abs(trail[start:] - trail[start])[..., counted].max(initial=0) for start in (0, shown)),
         passed,

@@ -60,7 +60,6 @@ LIBRARY = {
         "simmons": _catheter(
             FIVE_FRENCH_MM,
             *(_straight(5), _arc(-60, 25), _straight(10), _arc(20, 20), _straight(5), _arc(185, 6)),
-            tip_share=1,
         ),
         "small": _catheter(SMALL_CATHETER_MM, _straight(3), _arc(75, 10), _straight(4)),
         "microcatheter": _catheter(MICROCATHETER_MM, _straight(20), tip_share=0.2),

@@ -8,8 +8,8 @@ from numba import njit
 from cathgym.scenarios import Scenario
 from cathgym.scenarios.tree import rows_at
 
-ARRIVAL_MM = 5.0
-SEEN_ARRIVAL_MM = 3.5  # where only a tracker can judge; the margin covers its error and the unseen depth
+SEEN_SHARE = 0.7  # of the goal's distance, where only a tracker can judge; the margin covers its error and the depth
+RUPTURE_N = 1.5  # a tip that presses this hard may perforate a vessel
 PROGRESS_PER_MM, STEP_COST, ARRIVAL_BONUS = 0.02, 0.01, 3.0
 FORCE_COST_PER_N, FREE_FORCE_N = 0.05, 0.5
 REWARD_TERMS = ("reward_progress", "reward_step", "reward_force", "reward_arrival")

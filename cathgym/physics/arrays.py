@@ -19,7 +19,7 @@ VECTOR = (float, 3)
 JOINT_RAD = 0.5  # the most that a rod's joint should turn, to follow a bend
 CUT_MM = 0.3  # the most that its segments should cut a vessel's bend
 EASED_RADII = 2.5  # a device need not follow a kink of the centreline that is tighter than this many vessel radii
-SPACING_NODES = 7  # a rod segment may span so many of the tree's
+SPACING_NODES = 5  # a rod segment may span so many of the tree's
 
 
 def record_type(**fields: type | tuple[type, int | tuple[int, ...]]) -> np.dtype:

@@ -12,7 +12,7 @@ from cathgym.scenarios.scenario import Scenario, Target, View
 from cathgym.scenarios.tree import VesselTree
 
 MAX_STEPS = {"access": 600, "clot": 400}
-WIRE_SPARE_MM, CATHETER_SPARE_MM = 90.0, 30.0  # of length, beyond the farthest target
+SPARE_MM = {"access": 90.0, "clot": 40.0}  # of each device's length, beyond the farthest target
 BELOW_ARCH_MM = 90.0  # the catheter's start in the descending aorta, in an average adult
 LEAD_MM = {"access": 18.0, "clot": 8.0}  # of the wire at the start
 PAST_FORK_MM, BELOW_SKULL_MM = 20.0, 8.0  # the targets in the neck lie between these
@@ -43,8 +43,8 @@ def stroke_scenario(number: int, phase: PhaseName = "access") -> Scenario:
         name,
         tree,
         targets,
-        LIBRARY["guidewire"][setup.guidewire].placed(farthest_mm + WIRE_SPARE_MM, start_mm + LEAD_MM[phase]),
-        LIBRARY["catheter"][setup.catheter].placed(farthest_mm + CATHETER_SPARE_MM, start_mm),
+        LIBRARY["guidewire"][setup.guidewire].placed(farthest_mm + SPARE_MM[phase], start_mm + LEAD_MM[phase]),
+        LIBRARY["catheter"][setup.catheter].placed(farthest_mm + SPARE_MM[phase], start_mm),
         View(primary_deg=angles[0], secondary_deg=angles[1], field_mm=setup.field_mm),
         friction=setup.friction,
         max_steps=MAX_STEPS[phase],

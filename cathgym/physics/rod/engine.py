@@ -8,7 +8,7 @@ from cathgym.physics.rod import kernels
 from cathgym.scenarios import Scenario
 
 SETTLING_STEPS = 4
-COARSEST = 3.0  # the shaft's spacing, over the tip's
+COARSEST = 6.0  # the shaft's spacing at most, over the tip's
 FINEST_SCALE = 0.5  # a tightly bent tip has down to this share of the spacing
 
 
@@ -37,7 +37,6 @@ class RodEngine:
     ) -> None:
         self._settings = settings = np.zeros(1, kernels.SETTINGS)
         settings["coarsest"], settings["iterations"] = COARSEST * spacing_mm, iterations
-        settings["max_penetration"] = MAX_PENETRATION_MM
         settings["tip_load"], settings["damping"] = tip_load_n, damping_steps
         settings["grip"], settings["torsion"] = grip_mm, 1 / (1 + poisson_ratio)
         self._spacing_mm, self._tolerance_mm = spacing_mm, tolerance_mm
@@ -48,6 +47,9 @@ class RodEngine:
         scale = np.clip(self._devices.each["spacing"].min() / kernels.TIP_SPACING_MM, FINEST_SCALE, 1)
         spacing_mm = scale * self._spacing_mm
         settings["scale"], settings["spacing"], settings["tolerance"] = scale, spacing_mm, self._tolerance_mm
+        thinnest = self._devices.sections["radius"].min()
+        # Even a thin wire's centreline stays inside the wall.
+        settings["max_penetration"] = min(MAX_PENETRATION_MM, thinnest / (1 + kernels.RETREAT_ALLOWANCE))
         direction = tree.entry_direction
         # Rotation 0 bends the tip within the x-y plane, as on the planar engine.
         side = np.array([-direction[1], direction[0], 0.0]) if abs(direction[2]) < 0.99 else np.eye(3)[0]

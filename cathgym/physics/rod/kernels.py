@@ -4,7 +4,7 @@ These kernels call each other, so they share a file: numba's cache misses edits 
 
 The rod is a polyline. Nodes near the foremost tip travel with it. Those of the shaft keep their distance from the
 entry while the devices slide through them, so a contact stays where it is, and a tight bend can have more nodes.
-Each Gauss-Newton step is solved for node positions with a banded Cholesky factor, bordered by the two twist angles,
+Each Gauss-Newton step is solved for node positions with a banded factorisation, bordered by the two twist angles,
 and then applied to the unit tangents, so the length is exact.
 
 Units are mm, N and rad. Pairs are ordered guidewire, catheter.
@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba import njit
 
-from cathgym.physics.arrays import VECTOR, Devices, Walls, record_type
+from cathgym.physics.arrays import JOINT_RAD, VECTOR, Devices, Walls, record_type
 
 NODE = record_type(
     position=VECTOR,
@@ -36,7 +36,6 @@ STATE = record_type(
     twist=(float, 2),  # at the bent tip
     last_wind_up=(float, 2),  # before the substep
     viscosity=float,  # the damping time over the substep's
-    its=int,
     count=int,  # of the nodes in use
     wall_force=float,
     tip_force=float,
@@ -54,6 +53,8 @@ SETTINGS = record_type(
     max_penetration=float,
     tip_load=VECTOR,
     friction=float,
+    its=int,
+    log=(int,(4,3,2)),
     entry_direction=VECTOR,
     entry_side=VECTOR,  # where a bend points at a rotation of 0
 )
@@ -101,26 +102,31 @@ FORCE, COUPLING = 0, 1
 
 TIP_SPACING_MM = 2.5  # at most
 TIP_SEGMENTS = 14  # travel with the tip
-FINE_MM = 110.0  # behind the tip, up to which the shaft has half of its coarsest spacing at most
+GRADING_MM = (110.0, 220.0)  # behind the tip, beyond which the shaft may have half its coarsest spacing, and all
+SHORTEST_MM = 0.01  # of any segment
 FINEST = 0.7  # of the tip's spacing: the least on the shaft
 TRACK_MM, BLEND_MM = 40.0, 24.0  # the shaft follows its track up to here behind the tip, and less so over the blend
-CONTACT_N_MM, SOFT_MM = 12.0, 0.18
-HARD_FACTOR = 12  # how much stiffer a wall is beyond SOFT_MM
+CONTACT_N_MM, SOFT_SHARE = 12.0, 0.5  # a wall is this stiff for this share of the greatest penetration
+HARD_FACTOR = 12  # how much stiffer a wall is beyond that
 CLEAR_MM = 1.5  # a node this far from its own vessel's wall need not try the others
 FRICTION_GAP_MM = 0.5  # a node that was pressed to the wall still rubs at this gap
 RIDGE_BISECTIONS, RIDGE_MARGIN = 6, 0.02  # a ridge within this share of a node is left to the node
+CHORD_SHARE = 0.7  # of a device's radius: how near a segment's middle may come to the inside of a bend
+INNER_WALL_FACTOR = 3.0  # a segment this much finer than its vessel needs cannot cut it
+SAME_MM, OPPOSED = 1e-3, -0.3  # two depths this near are one; a cosine below this sets two forces against each other
 STICK_MM = 0.04  # slip below this counts as sticking
 DRAG_N_MM = 2e-4  # conditions the solve without moving its fixed point
 STRETCH_OVER_BEND, STRETCH_OVER_WALL = 1e3, 3e4  # a segment is this much stiffer than whatever else acts on it
 SUBSTEP_MM, SUBSTEP_RAD, MAX_MOVE_MM = 2.4, 0.45, 2.5
 MAX_TWIST_RAD, MAX_CORRELATION = 0.5, 0.9  # bound the twist steps where a tip is about to whip
-OVERSHOOT_MM = 0.15
+OVERSHOOT = 0.43  # of the greatest penetration
 EXTRA_ITERATIONS, SHRINK = 30, 0.85  # for a rod that is still in the wall, with ever smaller moves
 ROUGH_TOLERANCE, ROUGH_ITERATIONS = 4, 0.5  # factors for the substeps that are not seen
 RETREAT_ALLOWANCE = 0.25  # more penetration, since a jammed rod must still be free to back out
 JAM_FACTOR = 1.5  # times the drive's force: a rod that is still in the wall under this push will not come out
 SLIPS_OVER, AT_LIMIT = 1.1, 0.9  # times the drive's force: a push that is not made, and one that leaves no room
-FULL, PART, OUTER_HELD, BOTH_HELD = range(4)  # how much of a substep's advance the drive tries
+WORTH_A_PART = 0.6  # of the drive's force: from a lighter push than this, a part of a refused advance is tried
+TIGHT_PER_MM = 0.05  # a gentler curve than this takes no force worth counting to enter
 STEADY_AFTER = 4  # iterations, by which the contacts are mostly found
 LEAST_RELAXATION, MOST_RELAXATION = 0.3, 1.6
 
@@ -284,15 +290,28 @@ def _integrate(nodes: np.ndarray) -> None:
 
 
 @small
-def _wanted_spacing(model: Model, now: Record, owner: int, arc: float) -> float:
-    """On the shaft: finer in a tight vessel, near the foremost tip, and along each device's shaped end."""
-    coarsest = model.settings.coarsest
-    wanted = model.walls.segments[owner].spacing
-    if max(now.inserted[0], now.inserted[1]) - arc < FINE_MM:
-        wanted = min(wanted, coarsest / 2)
+def _curvature(nodes: np.ndarray, i: int) -> float:
+    """At node i, in each mm."""
+    if i == 0 or i == len(nodes) - 1:
+        return 0.0
+    turn = _plus(_get(nodes[i].tangent), -1.0, _get(nodes[i - 1].tangent))
+    return 2 * math.sqrt(_dot(turn, turn)) / (nodes[i + 1].arc - nodes[i - 1].arc)
+
+
+@small
+def _wanted_spacing(model: Model, now: Record, old: np.ndarray, j: int, arc: float) -> float:
+    """For the shaft at `arc`, in the old segment j.
+
+    It is finer near the foremost tip, in a tight vessel or a loop, and along each device's shaped end.
+    """
+    coarsest, behind = model.settings.coarsest, max(now.inserted[0], now.inserted[1]) - arc
+    graded = coarsest / 4 if behind < GRADING_MM[0] else coarsest / 2 if behind < GRADING_MM[1] else coarsest
+    segments = model.walls.segments
+    wanted = min(graded, segments[old[j].owner].spacing, segments[old[j + 1].owner].spacing)
+    wanted = min(wanted, JOINT_RAD / max(_curvature(old, j), _curvature(old, j + 1), 1e-9))
     for k in range(2):
         device = model.devices.each[k]
-        if 0 < now.inserted[k] - arc < device.shaped + coarsest:
+        if -coarsest / 2 < now.inserted[k] - arc < device.shaped + coarsest / 2:
             wanted = min(wanted, device.spacing)
     return wanted
 
@@ -314,9 +333,13 @@ def _space_nodes(model: Model, old: np.ndarray, rod: Rod) -> int:
     count, j, done = 0, 0, 0  # `done`, `step` and `most` count in the finest segments
     while count == 0 or done * finest < shaft_end - spacing / 2:
         nodes[count].arc = done * finest
-        j, _ = _locate(old, j, done * finest)
-        wanted, step = _wanted_spacing(model, now, old[j].owner, done * finest), most
-        while step > 1 and (step * finest > wanted or done % step):
+        step = most
+        while step > 1:
+            if done % step == 0:
+                middle = (done + step / 2) * finest
+                j, _ = _locate(old, j, middle)
+                if step * finest <= _wanted_spacing(model, now, old, j, middle):
+                    break
             step //= 2
         count, done = count + 1, done + step
     for i in range(at_tip + 1):
@@ -382,28 +405,23 @@ def _add_diagonal(band: np.ndarray, i: int, j: int, iso: float) -> None:
         band[3 * i + axis, 3 * (i - j)] += iso
 
 
-@kernel
-def _factor(band: np.ndarray, rows: int) -> None:
-    """Banded Cholesky in place, with inverse pivots. Node 0, in the first three rows, is fixed."""
-    for r in range(3, rows):
-        if r < 3 + BANDS:
-            for c in range(r - 2, BANDS + 1):
-                band[r, c] = 0.0
-            for c in range(r - 3, 0, -1):
-                total = band[r, c]
-                for k in range(c + 1, r - 2):
-                    total -= band[r, k] * band[r - c, k - c]
-                band[r, c] = total * band[r - c, DIAGONAL]
-        else:  # constant bounds let the compiler unroll
-            for c in range(BANDS, 0, -1):
-                total = band[r, c]
-                for k in range(BANDS, c, -1):
-                    total -= band[r, k] * band[r - c, k - c]
-                band[r, c] = total * band[r - c, DIAGONAL]
-        pivot = band[r, DIAGONAL]
-        for k in range(BANDS, 0, -1):
-            pivot -= band[r, k] * band[r, k]
-        band[r, DIAGONAL] = 1 / math.sqrt(max(pivot, 1e-9))
+@inlined
+def _factor_row(band: np.ndarray, r: int) -> None:
+    """One row of a banded L D L' factor, in place, with one over D on the diagonal.
+
+    It is written out for six bands, since the compiler then keeps the row in registers.
+    """
+    row, b1, b2, b3, b4, b5 = band[r], band[r - 1], band[r - 2], band[r - 3], band[r - 4], band[r - 5]
+    u6 = row[6]
+    u5 = row[5] - u6 * b5[1]
+    u4 = row[4] - u6 * b4[2] - u5 * b4[1]
+    u3 = row[3] - u6 * b3[3] - u5 * b3[2] - u4 * b3[1]
+    u2 = row[2] - u6 * b2[4] - u5 * b2[3] - u4 * b2[2] - u3 * b2[1]
+    u1 = row[1] - u6 * b1[5] - u5 * b1[4] - u4 * b1[3] - u3 * b1[2] - u2 * b1[1]
+    l6, l5, l4 = u6 * band[r - 6, DIAGONAL], u5 * b5[DIAGONAL], u4 * b4[DIAGONAL]
+    l3, l2, l1 = u3 * b3[DIAGONAL], u2 * b2[DIAGONAL], u1 * b1[DIAGONAL]
+    row[1], row[2], row[3], row[4], row[5], row[6] = l1, l2, l3, l4, l5, l6
+    row[DIAGONAL] = 1 / max(row[DIAGONAL] - u6 * l6 - u5 * l5 - u4 * l4 - u3 * l3 - u2 * l2 - u1 * l1, 1e-9)
 
 
 @small
@@ -415,27 +433,28 @@ def _row(sides: np.ndarray, r: int) -> Vector:
 def _solve(system: System, rows: int) -> tuple[float, float]:
     """Solve the bordered system for the nodes' moves. Returns the two twist steps."""
     band, sides, wire, catheter = system.band, system.sides, system.twist[0], system.twist[1]
-    _factor(band, rows)
-    sides[:3] = 0.0
+    band[:3], sides[:3] = 0.0, 0.0  # node 0 is fixed. Rows before it wrap round to the spare ones, also zero
     # Eliminating the nodes leaves [[a, b], [b, c]] @ twist steps = [p, q].
     a, b, c, p, q = wire.stiffness, 0.0, catheter.stiffness, wire.torque, catheter.torque
     for r in range(3, rows):
+        _factor_row(band, r)
         row = _row(sides, r)
         for k in range(BANDS, 0, -1):
-            row = _plus(row, -band[r, k], _row(sides, max(r - k, 0)))
-        force, u, v = _times(band[r, DIAGONAL], row)
+            row = _plus(row, -band[r, k], _row(sides, r - k))
+        force, u, v = row
+        u_over, v_over = band[r, DIAGONAL] * u, band[r, DIAGONAL] * v
         sides[r, FORCE], sides[r, COUPLING], sides[r, COUPLING + 1] = force, u, v
-        a, b, c, p, q = a - u * u, b - u * v, c - v * v, p - force * u, q - force * v
+        a, b, c, p, q = a - u * u_over, b - u * v_over, c - v * v_over, p - force * u_over, q - force * v_over
     a, c = max(a, wire.shaft_stiffness), max(c, catheter.shaft_stiffness)
     b = min(max(b, -MAX_CORRELATION * math.sqrt(a * c)), MAX_CORRELATION * math.sqrt(a * c))
     wire_step = min(max((c * p - b * q) / (a * c - b * b), -MAX_TWIST_RAD), MAX_TWIST_RAD)
     catheter_step = min(max((a * q - b * p) / (a * c - b * b), -MAX_TWIST_RAD), MAX_TWIST_RAD)
     for r in range(rows - 1, 2, -1):
         force, u, v = _row(sides, r)
-        total = force - wire_step * u - catheter_step * v
+        total = (force - wire_step * u - catheter_step * v) * band[r, DIAGONAL]
         for k in range(BANDS, 0, -1):
             total -= band[r + k, k] * sides[r + k, FORCE]
-        sides[r, FORCE] = total * band[r, DIAGONAL]
+        sides[r, FORCE] = total
     return wire_step, catheter_step
 
 
@@ -452,10 +471,11 @@ def _of_node(sides: np.ndarray, node: int) -> Vector:
 
 
 @small
-def _wall(gap: float) -> tuple[float, float]:
+def _wall(gap: float, settings: Record) -> tuple[float, float]:
     """A wall's force and stiffness. It is soft at first, which converges quickly, and then hard."""
-    if gap < -SOFT_MM:
-        return CONTACT_N_MM * (SOFT_MM - HARD_FACTOR * (gap + SOFT_MM)), HARD_FACTOR * CONTACT_N_MM
+    soft = SOFT_SHARE * settings.max_penetration
+    if gap < -soft:
+        return CONTACT_N_MM * (soft - HARD_FACTOR * (gap + soft)), HARD_FACTOR * CONTACT_N_MM
     return (-CONTACT_N_MM * gap, CONTACT_N_MM) if gap < 0 else (0.0, 0.0)
 
 
@@ -472,11 +492,31 @@ def _find_ridge(walls: Walls, nodes: np.ndarray, i: int, last_owner: int, radius
         _, after, normal_after = _depth_in_branch(walls.segments, owner, p)
         low, high = (at, high) if before > after else (low, at)
     if radius > max(before, after) and RIDGE_MARGIN < at < 1 - RIDGE_MARGIN:
-        gap = _depth(walls, owner, p, radius)[1] - radius  # a third vessel may have removed the ridge
-        if gap < 0:
-            a, b = abs(_dot(normal_before, tangent)) + 1e-3, abs(_dot(normal_after, tangent)) + 1e-3
-            _put(ridge.normal, _unit(_across(_plus(_times(b, normal_before), a, normal_after), tangent)))
-            ridge.gap, ridge.at = gap, at
+        _, depth, normal = _depth(walls, owner, p, radius)
+        if depth < radius:
+            if depth < max(before, after) + SAME_MM:  # or a third vessel has cut the ridge down to its own wall
+                a, b = abs(_dot(normal_before, tangent)) + 1e-3, abs(_dot(normal_after, tangent)) + 1e-3
+                normal = _plus(_times(b, normal_before), a, normal_after)
+            normal = _unit(_across(normal, tangent))
+            # A rod that only grazes a thin ridge would be pushed into its flank, and the two forces would lock it.
+            if depth < 0 or min(_dot(normal, normal_before), _dot(normal, normal_after)) > OPPOSED:
+                _put(ridge.normal, normal)
+                ridge.gap, ridge.at = depth - radius, at
+
+
+@small
+def _find_inner_wall(walls: Walls, nodes: np.ndarray, i: int, radius: float, end_gap: float, ridge: Record) -> None:
+    """Fill in `ridge` if the segment that ends at node i cuts the inside of a vessel's bend.
+
+    A real device would curve round it, so the straight segment may come nearer to the wall than its ends.
+    """
+    tangent = _get(nodes[i - 1].tangent)
+    middle = _plus(_get(nodes[i].position), -_length(nodes, i - 1) / 2, tangent)
+    _, depth, normal = _depth(walls, nodes[i].owner, middle, radius)
+    gap = depth - CHORD_SHARE * radius
+    if gap < 0 and depth - radius < end_gap:
+        _put(ridge.normal, _unit(_across(normal, tangent)))
+        ridge.gap, ridge.at = gap, 0.5
 
 
 @small
@@ -494,7 +534,7 @@ def _hold(greatest: float, slip: Vector) -> float:
 @small
 def _rest_on_ridge(model: Model, nodes: np.ndarray, i: int, ridge: Record, system: System) -> None:
     """Add the push and the friction of a ridge under the segment that ends at node i."""
-    force, stiffness = _wall(ridge.gap)
+    force, stiffness = _wall(ridge.gap, model.settings)
     normal, at = _get(ridge.normal), ridge.at
     slip = _across(_plus(_times(1 - at, _slid(nodes[i - 1])), at, _slid(nodes[i])), normal)
     hold = _hold(model.settings.friction * nodes[i].ridge_force, slip)
@@ -515,7 +555,7 @@ def _touch(model: Model, nodes: np.ndarray, beam: np.ndarray, system: System, co
         owner, depth, normal = _depth(walls, node.owner, p, radius + CLEAR_MM)
         node.owner = owner
         gap = depth - radius
-        force, stiffness = _wall(gap)
+        force, stiffness = _wall(gap, model.settings)
         _add_block(band, i, i, DRAG_N_MM, stiffness, normal)
         if gap < 0:
             _push(sides, i, FORCE, force, normal)
@@ -533,6 +573,8 @@ def _touch(model: Model, nodes: np.ndarray, beam: np.ndarray, system: System, co
         # The ridge between two vessels could slip between nodes, so test between them too.
         if min(gap, last_gap) < _length(nodes, i - 1) / 2 and segments[owner].first != segments[last_owner].first:
             _find_ridge(walls, nodes, i, last_owner, radius, ridge)
+        elif min(gap, last_gap) < radius and segments[owner].spacing < INNER_WALL_FACTOR * _length(nodes, i - 1):
+            _find_inner_wall(walls, nodes, i, radius, min(gap, last_gap), ridge)
         if ridge.gap < 0:
             _rest_on_ridge(model, nodes, i, ridge, system)
         deepest = max(deepest, -gap, -ridge.gap)
@@ -611,7 +653,7 @@ def _bend(model: Model, rod: Rod, beam: np.ndarray, system: System, joints: np.n
 
 
 @small
-def _balance(nodes: np.ndarray, contacts: np.ndarray, sides: np.ndarray, pressed: np.ndarray) -> None:
+def _balance(settings: Record, nodes: np.ndarray, contacts: np.ndarray, sides: np.ndarray, pressed: np.ndarray) -> None:
     """Contact forces after the solved move, for the next iteration's friction and, summed by node, in `pressed`.
 
     Penetration alone overstates a contact that has just closed.
@@ -623,7 +665,7 @@ def _balance(nodes: np.ndarray, contacts: np.ndarray, sides: np.ndarray, pressed
             if contact.gap < 0:
                 at = contact.at
                 move = _plus(_times(at, _of_node(sides, i)), 1 - at, _of_node(sides, i - 1))
-                force, stiffness = _wall(contact.gap)
+                force, stiffness = _wall(contact.gap, settings)
                 force -= stiffness * _dot(_get(contact.normal), move)
                 pressed[i] += at * force
                 pressed[i - 1] += (1 - at) * force
@@ -680,13 +722,13 @@ def _carried_twist(nodes: np.ndarray, beam: np.ndarray, joints: np.ndarray, side
 
 
 @small
-def _until_contact(contacts: np.ndarray, sides: np.ndarray, share: float) -> float:
+def _until_contact(contacts: np.ndarray, sides: np.ndarray, share: float, overshoot: float) -> float:
     """The share of the solved move, up to `share`, that stops a little past the first new contact."""
     for i in range(1, len(contacts)):
         wall = contacts[i, WALL]
         closing = -_dot(_get(wall.normal), _of_node(sides, i))
-        if wall.gap >= 0 and share * closing > wall.gap + OVERSHOOT_MM:
-            share = (wall.gap + OVERSHOOT_MM) / closing
+        if wall.gap >= 0 and share * closing > wall.gap + overshoot:
+            share = (wall.gap + overshoot) / closing
     return share
 
 
@@ -734,7 +776,7 @@ def _settle(model: Model, rod: Rod, last: bool, retreating: bool) -> bool:
         _push(sides, n - 1, FORCE, 1.0, _get(settings.tip_load))
         _bend(model, rod, beam, system, joints)
         twist_steps = _solve(system, 3 * n)
-        _balance(nodes, contacts, sides, pressed)
+        _balance(settings, nodes, contacts, sides, pressed)
         relaxation = _relaxation(sides, last_move, share) if iteration > STEADY_AFTER else 1.0
         moved = 1e-12
         for r in range(3 * n):
@@ -742,58 +784,98 @@ def _settle(model: Model, rod: Rod, last: bool, retreating: bool) -> bool:
             moved = max(moved, abs(last_move[r]))
         if overdue:
             limit *= SHRINK  # contacts that open and close in turn need smaller steps
-        share = _until_contact(contacts, sides, min(relaxation, limit / moved))
+        share = _until_contact(contacts, sides, min(relaxation, limit / moved), OVERSHOOT * settings.max_penetration)
         for k in range(2):
             now.twist[k] += share * (twist_steps[k] - _carried_twist(nodes, beam, joints, sides, k))
-        now.its += n
+        settings.its += 1
         _move(nodes, joints, sides, share)
     return False
 
 
 @small
-def _drive(model: Model, now: Record, advance: np.ndarray, rotate: np.ndarray, reach: float, held: bool) -> None:
-    """Move both devices at the entry. Neither passes `reach`, and if `held` neither goes forward at all."""
+def _force_to_follow(devices: Devices, k: int, nodes: np.ndarray, inserted: float, advance: float) -> float:
+    """The work in each mm that it takes to slide device k on along the rod's present bends."""
+    work = 0.0
+    for i in range(1, len(nodes) - 1):
+        low, high = (nodes[i - 1].arc + nodes[i].arc) / 2, (nodes[i].arc + nodes[i + 1].arc) / 2
+        curvature = _curvature(nodes, i)
+        if curvature > TIGHT_PER_MM:
+            for tip, sign in ((inserted + advance, 1.0), (inserted, -1.0)):
+                near, far = max(tip - high, 0.0), tip - low
+                if far > 1e-9:
+                    work += sign * (curvature * (far - near)) ** 2 / 2 / _stretch_of(devices, k, near, far)[0]
+    return work / advance
+
+
+@small
+def _drive(model: Model, now: Record, advance: np.ndarray, rotate: np.ndarray, reach: np.ndarray) -> None:
+    """Move both devices at the entry, each no farther in than its `reach`."""
     for k in range(2):
-        device = model.devices.each[k]
-        farthest = now.inserted[k] if held else min(device.longest, reach)
-        now.inserted[k] = min(max(now.inserted[k] + advance[k], device.shortest), farthest)
+        now.inserted[k] = min(max(now.inserted[k] + advance[k], model.devices.each[k].shortest), reach[k])
         now.last_wind_up[k] = now.turned[k] - now.twist[k]
         now.turned[k] += rotate[k]
         now.twist[k] += rotate[k]
 
 
+@small
+def _draw_back(model: Model, rod: Rod, advance: np.ndarray) -> bool:
+    """Make the backward part of a move along the rod's own track, which even a wedged rod allows."""
+    nodes, now, moved = rod.nodes, rod.state, False
+    for k in range(2):
+        inserted = max(now.inserted[k] + min(advance[k], 0.0), model.devices.each[k].shortest)
+        now.inserted[k], moved = inserted, moved or inserted < now.inserted[k]
+    length = max(now.inserted[0], now.inserted[1])
+    while nodes[now.count - 2].arc > length - SHORTEST_MM:
+        now.count -= 1
+    nodes[now.count - 1].arc = length
+    _integrate(nodes[: now.count])
+    return moved
+
+
 @kernel
-def _substep(model: Model, rod: Rod, state: np.ndarray, advance: np.ndarray, rotate: np.ndarray, last: bool) -> bool:
-    """Make as much of a move as the drive's force allows. False if not even its rotation can be made.
+def _substep(model: Model, rod: Rod, states: tuple[np.ndarray, np.ndarray], advance: np.ndarray, rotate: np.ndarray, last: bool) -> bool:
+    """Make as much of a move as the drives' force allows. False if not even its rotation can be made.
 
     Walls are stiff, so a substep's whole advance into a dead end would take ten times that force. The push is
-    therefore judged after the move, and too hard a one is taken back and made in part.
+    therefore judged after the move, and too hard a one is taken back.
     """
     nodes, now, limit = rod.nodes, rod.state, model.settings.drive_force
-    before = Rod(nodes[: now.count].copy(), state.copy()[0])
-    length, pushed = before.nodes[-1].arc, -nodes[0].tension
-    attempt, reach = (OUTER_HELD, length) if pushed > AT_LIMIT * limit else (FULL, np.inf)
-    while attempt <= BOTH_HELD:
-        _drive(model, now, advance, rotate, reach, attempt == BOTH_HELD)
+    state, saved = states  # the caller holds both arrays, since a record alone does not keep its memory alive
+    saved[0] = now
+    before = Rod(nodes[: now.count].copy(), saved[0])
+    was, length, pushed, reach = before.state.inserted, before.nodes[-1].arc, -nodes[0].tension, np.empty(2)
+    for k in range(2):
+        reach[k] = length if pushed > AT_LIMIT * limit else np.inf
+        reach[k] = min(reach[k], model.devices.each[k].longest)
+        # The push at the entry misses the work of bending a stiffer part of a device round the other's curves,
+        # or round a loop. And the device behind presses the other harder, though it meets no wall itself.
+        if advance[k] > 0 and reach[k] > was[k]:
+            overloaded = pushed > SLIPS_OVER * limit
+            if overloaded or _force_to_follow(model.devices, k, before.nodes, was[k], advance[k]) > limit:
+                reach[k] = was[k]
+    may_try_a_part = pushed < WORTH_A_PART * limit
+    while True:
+        _drive(model, now, advance, rotate, reach)
         _feed(model, before, rod)
         gained = max(now.inserted[0], now.inserted[1]) - length
+        i0 = model.settings.its
         settled = _settle(model, rod, last, gained < 0)
         push = -nodes[0].tension
-        forward = now.inserted[0] > before.state.inserted[0] or now.inserted[1] > before.state.inserted[1]
-        if settled and (push <= max(SLIPS_OVER * limit, pushed) or gained < 0 or not forward):
+        kk = 0 if not settled else 1 if push > SLIPS_OVER * limit and gained > 0 else 2
+        model.settings.log[0 if gained>0 else 1 if gained==0 else 2,kk,0] += 1
+        model.settings.log[0 if gained>0 else 1 if gained==0 else 2,kk,1] += model.settings.its - i0
+        if settled and (gained <= 0 or push <= SLIPS_OVER * limit):
             return True
+        went_forward = now.inserted[0] > was[0] or now.inserted[1] > was[1]
         for i in range(len(before.nodes)):
             nodes[i] = before.nodes[i]
         state[0] = before.state
-        if attempt == FULL and gained > 0:
-            attempt, reach = PART, length + gained * ((limit - pushed) / (push - pushed) if push > limit else 0.5)
-        elif attempt < OUTER_HELD and gained > 0:
-            attempt, reach = OUTER_HELD, length
-        elif forward:
-            attempt = BOTH_HELD
-        else:
-            break
-    return False
+        if not went_forward:
+            return _draw_back(model, rod, advance)
+        share = ((limit - pushed) / (push - pushed) if push > limit else 0.5) if may_try_a_part else 0.0
+        for k in range(2):
+            reach[k] = min(reach[k], length + share * gained) if gained > 0 else was[k]
+        may_try_a_part = False
 
 
 @kernel
@@ -811,7 +893,7 @@ def advance_rod(
     size = max(abs(advance[0]), abs(advance[1])) / (SUBSTEP_MM * model.settings.scale)
     substeps = int(max(size, abs(rotate[0]) / SUBSTEP_RAD, abs(rotate[1]) / SUBSTEP_RAD)) + 1
     rod.state.viscosity = model.settings.damping * substeps
-    advance, rotate = advance / substeps, rotate / substeps
+    advance, rotate, states = advance / substeps, rotate / substeps, (state, state.copy())
     for substep in range(substeps):
-        if not _substep(model, rod, state, advance, rotate, substep == substeps - 1):
+        if not _substep(model, rod, states, advance, rotate, substep == substeps - 1):
             return

@@ -5,14 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from cathgym.envs.task import ARRIVAL_MM, SEEN_ARRIVAL_MM
+from cathgym.envs.task import SEEN_SHARE
 from cathgym.testbed.env import CameraRobotEnv
 from cathgym.testbed.supervision.limits import MoveLimits
 from cathgym.testbed.supervision.pause import WAITING, Pause
 from cathgym.testbed.supervision.vessels import VesselMap
 from cathgym.testbed.supervision.view import ViewCheck
 from cathgym.testbed.supervision.watch import Watch
-from cathgym.trackers.types import GUIDEWIRE, TrackResult
+from cathgym.trackers.types import TrackResult
 
 UNTOUCHED_MM = 6.0  # a tip this near to where the last episode left it has not been moved by hand
 DEVICE_REACH_MM = 3.0  # beyond the lumen, where a device may show
@@ -74,7 +74,7 @@ class Guard:
             doubt = self._misfit(frame) or self.watch.doubt(self.leeway_mm, self._view_is_checked)
             if reason := self.pause.review(self.watch, doubt, moved, now_s):
                 return rig.stop(reason)
-            self._judge_arrival(self.watch, bool(result.found[GUIDEWIRE]) and self.watch.seen_s == now_s)
+            self._judge_arrival(self.watch, tips_mm, self.watch.seen_s == now_s)
 
     def describe_view(self, frame: np.ndarray) -> str:
         if misfit := self._misfit(frame):
@@ -87,11 +87,12 @@ class Guard:
     def _view_is_checked(self) -> bool:
         return self.view is not None and self.view.has_marks
 
-    def _judge_arrival(self, watch: Watch, seen: bool) -> None:
+    def _judge_arrival(self, watch: Watch, tips_mm: np.ndarray, seen: bool) -> None:
         """A tip that has followed the commands comes near, and is still there once the frames have caught up."""
-        believed = self._aiming and seen and watch.devices[GUIDEWIRE].answers and not self.pause.doubt
-        gap_mm = math.dist(watch.foremost_mm, self._rig.task.target_mm)
-        self._arriving = believed and gap_mm <= (ARRIVAL_MM if self._arriving else SEEN_ARRIVAL_MM)
+        goal = self._rig.scenario.goal
+        believed = self._aiming and seen and watch.devices[goal.index].answers and not self.pause.doubt
+        gap_mm = math.dist(tips_mm[goal.index], self._rig.task.target_mm)  # NaN if that tip was not found
+        self._arriving = believed and gap_mm <= goal.within_mm * (1 if self._arriving else SEEN_SHARE)
         self.arrived = self._arriving and self.pause.at_rest
 
     def _misfit(self, frame: np.ndarray) -> str:

@@ -24,6 +24,11 @@ ONE_TIP = (
 AGAINST_MM = 2.5  # of motion the wrong way that is borne at a limit
 
 
+def _foremost(tips_mm: np.ndarray) -> np.ndarray:
+    """The guidewire's tip, or the catheter's if only that was found."""
+    return tips_mm[np.isfinite(tips_mm[:, 0]).argmax()]
+
+
 class Watch:
     """Made from the first frame that has a tip. `tips_mm` is (2, 2), with NaN for a tip that was not found.
 
@@ -41,7 +46,7 @@ class Watch:
     ) -> None:
         self._vessels, self._limits, self._visible_from_mm = vessels, limits, visible_from_mm + MARGIN_MM
         found = np.isfinite(tips_mm[:, 0])
-        self.foremost_mm = tips_mm[found.argmax()]
+        self.foremost_mm = _foremost(tips_mm)
         self.moved_mm, self.seen_s = 0.0, time_s  # of the foremost tip: its last step, and when it was last seen
         places = [vessels.locate(self.foremost_mm)] * 2
         self._outside_mm = places[GUIDEWIRE].outside_mm
@@ -66,7 +71,7 @@ class Watch:
             catheter = self.devices[CATHETER].expected_mm
             if abs(self._vessels.locate(tips_mm[CATHETER], catheter).progress_mm - catheter) > within_mm:
                 return False
-        return math.dist(tips_mm[found.argmax()], self.foremost_mm) <= within_mm
+        return math.dist(_foremost(tips_mm), self.foremost_mm) <= within_mm
 
     def began_wrongly(self, tips_mm: np.ndarray) -> bool:
         """Whether the first frames missed a wire that now shows far ahead of the one tip that they had."""
@@ -80,7 +85,7 @@ class Watch:
 
     def see(self, tips_mm: np.ndarray, time_s: float) -> None:
         found = np.isfinite(tips_mm[:, 0])
-        tip = tips_mm[found.argmax()]
+        tip = _foremost(tips_mm)
         moved_mm = math.dist(tip, self.foremost_mm)
         self.moved_mm = 0.0
         if not moved_mm <= REACH_MM:  # nothing was found, or something else

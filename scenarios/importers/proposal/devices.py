@@ -4,7 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cathgym.scenarios.devices import DEFAULT_CATHETER, DEFAULT_GUIDEWIRE, MIN_INSERTION_MM, Device, OneBendDevice
+from cathgym.scenarios.devices import MIN_INSERTION_MM, Device
+from cathgym.scenarios.library import LIBRARY
 from cathgym.scenarios.tree import VesselTree
 
 SPARE_MM = 80.0  # of length, beyond the farthest target
@@ -15,49 +16,39 @@ FORK_MARGIN_MM = 12.0
 
 
 class DeviceSet(NamedTuple):
-    name: str
-    guidewire: Device
-    catheter: Device
-    friction: float
+    """Names in the library."""
+
+    guidewire: str
+    catheter: str
+    friction: float  # assumed. Microdevices are coated, so they slide
 
 
-def _thinned(
-    device: OneBendDevice, diameter_mm: float, bend_deg: float, bend_radius_mm: float, **changes: float
-) -> Device:
-    """A rod's bending stiffness goes with the fourth power of its diameter."""
-    softening = (diameter_mm / device.diameter_mm) ** 4
-    changes |= {key: round(getattr(device, key) * softening, 2) for key in ("stiffness_n_mm2", "tip_stiffness_n_mm2")}
-    changes |= {"diameter_mm": diameter_mm, "bend_deg": bend_deg, "bend_radius_mm": bend_radius_mm}
-    return OneBendDevice(**device.model_dump() | changes).in_sections()
+STANDARD = DeviceSet("angled", "vertebral", 0.1)
+SMALL = DeviceSet("small", "small", 0.1)
+MICRO = DeviceSet("microwire", "microcatheter", 0.05)
+STANDARD_NARROWEST_MM, SMALL_NARROWEST_MM = 1.0, 0.7  # the least radius on the way that each set needs
+STANDARD_TARGETS_MM = 1.8  # and the median radius at the targets
+AORTA_MM = 5.0  # a microwire only coils in a vessel of this radius
 
 
-# The tips' shapes, the catheter's stiffness and the frictions are assumed. Microdevices are coated, so they slide.
-WIRE = DEFAULT_GUIDEWIRE.model_copy(update={"soft_mm": 20.0, "transition_mm": 40.0})
-CATHETER = DEFAULT_CATHETER.model_copy(update={"stiffness_n_mm2": 450.0, "tip_stiffness_n_mm2": 150.0})
-STANDARD = DeviceSet("0.035 in", _thinned(WIRE, 0.89, 100, 8), _thinned(CATHETER, 1.8, 75, 13), 0.1)
-SMALL = DeviceSet("0.018 in", _thinned(WIRE, 0.46, 100, 6), _thinned(CATHETER, 1.0, 75, 10), 0.1)
-MICRO = DeviceSet("0.014 in", _thinned(WIRE, 0.36, 72, 8), _thinned(CATHETER, 0.7, 30, 16, straight_end_mm=1), 0.02)
-STANDARD_NARROWEST_MM, SMALL_NARROWEST_MM = 1.2, 0.7  # the least radius on the way that each set needs
-MICRO_USUAL_MM = 2.2  # a way whose median radius is less takes microdevices
+def choose_devices(tree: VesselTree, routes: list[np.ndarray]) -> DeviceSet:
+    radii = tree.nodes_mm[np.concatenate(routes), 3]
+    at_targets = np.median([tree.nodes_mm[route[-1], 3] for route in routes])
+    if radii.min() >= STANDARD_NARROWEST_MM and at_targets >= STANDARD_TARGETS_MM:
+        return STANDARD
+    return SMALL if radii.min() >= SMALL_NARROWEST_MM and radii.max() >= AORTA_MM else MICRO
 
 
-def choose_devices(tree: VesselTree, routes: list[np.ndarray], nearest_mm: float) -> DeviceSet:
+def place_devices(
+    chosen: DeviceSet, tree: VesselTree, routes: list[np.ndarray], nearest_mm: float
+) -> tuple[Device, Device]:
     """`nearest_mm` is the depth at which the first target stretch begins."""
-    nodes = np.unique(np.concatenate(routes))
-    narrowest, usual = tree.nodes_mm[nodes, 3].min(), np.median(tree.nodes_mm[nodes, 3])
-    if usual < MICRO_USUAL_MM or narrowest < SMALL_NARROWEST_MM:
-        chosen = MICRO
-    else:
-        chosen = SMALL if narrowest < STANDARD_NARROWEST_MM else STANDARD
     first_fork_mm = min(tree.depth_mm[route[tree.branch_of[route] == 0][-1]] for route in routes)
     start_mm = max(min(first_fork_mm, nearest_mm - TARGET_MARGIN_MM) - RUN_UP_MM, MIN_INSERTION_MM)
     lead_mm = np.clip(min(first_fork_mm, nearest_mm) - start_mm - FORK_MARGIN_MM, *LEAD_MM)
     trunk_mm = tree.along_mm[tree.branch_of == 0][-1]
-    length_mm = float(np.ceil(tree.depth_mm[nodes].max() / 10) * 10 + SPARE_MM)
-
-    def placed(device: Device, inserted_mm: float) -> Device:
-        return device.model_copy(update={"length_mm": length_mm, "start_mm": float(int(min(inserted_mm, trunk_mm)))})
-
-    return chosen._replace(
-        guidewire=placed(chosen.guidewire, start_mm + lead_mm), catheter=placed(chosen.catheter, start_mm)
+    length_mm = np.ceil(max(tree.depth_mm[route[-1]] for route in routes) / 10) * 10 + SPARE_MM
+    return (
+        LIBRARY["guidewire"][chosen.guidewire].placed(length_mm, int(min(start_mm + lead_mm, trunk_mm))),
+        LIBRARY["catheter"][chosen.catheter].placed(length_mm, int(min(start_mm, trunk_mm))),
     )

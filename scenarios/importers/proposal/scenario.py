@@ -10,7 +10,7 @@ from cathgym.scenarios.devices import MIN_INSERTION_MM
 from cathgym.scenarios.importers.anatomy import Anatomy, counted, place
 from cathgym.scenarios.importers.branching import RootedGraph
 from cathgym.scenarios.importers.graph import CurveGraph
-from cathgym.scenarios.importers.proposal.devices import choose_devices
+from cathgym.scenarios.importers.proposal.devices import choose_devices, place_devices
 from cathgym.scenarios.importers.proposal.entry import choose_entry
 from cathgym.scenarios.importers.proposal.targets import choose_targets
 from cathgym.scenarios.importers.proposal.view import choose_view
@@ -38,7 +38,8 @@ def propose_scenario(
     targets, why_targets = choose_targets(tree, target_names or [t for t in anatomy.targets if t in tree.spans])
     routes = [tree.route(_node(tree, target, target.to_mm)) for target in targets]
     nearest_mm = min(tree.depth_mm[_node(tree, target, target.from_mm)] for target in targets)
-    size, guidewire, catheter, friction = choose_devices(tree, routes, nearest_mm)
+    chosen = choose_devices(tree, routes)
+    guidewire, catheter = place_devices(chosen, tree, routes, nearest_mm)
     centre, axes = choose_view(tree, routes, catheter.start_mm - BEHIND_START_MM)
     moved = [np.column_stack([((b.rows_mm[:, :3] - centre) @ axes.T).round(6), b.rows_mm[:, 3]]) for b in branches]
     farthest_mm = max(tree.depth_mm[route[-1]] for route in routes)
@@ -48,14 +49,14 @@ def propose_scenario(
         targets,
         guidewire,
         catheter,
-        friction=friction,
+        friction=chosen.friction,
         max_steps=max(int(STEPS_PER_MM * (farthest_mm - catheter.start_mm)), LEAST_STEPS),
         source=SourceFrame(origin_mm=centre.round(6).tolist(), axes=axes.round(9).tolist()),
     )
     stretches = ", ".join(f"{t.branch} ({t.from_mm:g} to {t.to_mm:g} mm)" for t in targets)
     turned = f" and turned to be seen along {axes[2].round(2).tolist()}, which opens the forks on the way"
     notes = [
-        f"Joined {counted(len(anatomy.curves), 'curve')} into {counted(len(branches), 'branch')}.",
+        f"Found {counted(len(branches), 'branch')}.",
         *anatomy.notes,
         *graph.notes,
         *loop_notes,
@@ -63,7 +64,8 @@ def propose_scenario(
         f"{entry.reason} (see --entry).",
         f"Targets: {stretches}; {why_targets} (see --target).",
         f"View: the vessels are centred{'' if scenario.is_flat else turned}.",
-        f"Devices: a {guidewire.diameter_mm:g} mm guidewire ({size}) in a {catheter.diameter_mm:g} mm catheter, "
+        f"Devices: the guidewire {chosen.guidewire!r} ({guidewire.diameter_mm:g} mm) "
+        f"in the catheter {chosen.catheter!r} ({catheter.diameter_mm:g} mm), "
         f"up to {guidewire.length_mm:g} mm long, starting {catheter.start_mm:g} mm in.",
     ]
     return scenario, notes
