@@ -1,5 +1,6 @@
 """What is known about the devices before a frame is read: from the user, and from earlier frames."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
@@ -14,6 +15,7 @@ Entry = str | tuple[float, float] | None
 EXPECTATIONS = ("both", "guidewire", "catheter")
 UNSCALED_SPACING_PX = 5.0
 LONGEST_SPACING_PX = 100.0
+THINNEST_WIRE_PX = 1.5  # a thinner one fades, and its catheter is taken for it
 
 
 @dataclass(frozen=True)
@@ -25,6 +27,14 @@ class Hints:
     point_spacing_mm: float = 2.0
     tip: tuple[float, ...] | None = None
     expect: str | None = None
+    guidewire_mm: float | None = None  # its diameter
+
+    @property
+    def least_zoom(self) -> float:
+        """The smallest power of two, up to 1, at which the wire can still be followed."""
+        if not (self.guidewire_mm and self.mm_per_px):
+            return 0.0
+        return min(2.0 ** math.ceil(math.log2(THINNEST_WIRE_PX * self.mm_per_px / self.guidewire_mm)), 1.0)
 
     @property
     def lone_device(self) -> int | None:

@@ -95,6 +95,7 @@ class Tracker:
         if not 0 < min_confidence <= 1:
             raise UserError(f"min_confidence must be above 0 and at most 1, not {min_confidence}")
         self.entry, self.mm_per_px = self._given = parse_entry(entry), mm_per_px
+        self._guidewire_mm: float | None = None
         self.tip, self.roi, self.expect = parse_tip(tip), parse_roi(roi), parse_expect(expect)
         self.point_spacing_mm, self.segmenter = point_spacing_mm, load_segmenter(segmenter)
         if reference is not None and isinstance(self.segmenter, UserSegmenter):
@@ -137,9 +138,10 @@ class Tracker:
         if self._shape and np.any(shift_px):
             self._method.shift(np.asarray(shift_px, float), self._shape)
 
-    def suggest(self, entry: Entry, mm_per_px: float) -> None:
+    def suggest(self, entry: Entry, mm_per_px: float, guidewire_mm: float | None = None) -> None:
         """What an environment knows of the coming frames. The arguments that this tracker was made with win."""
         self.entry, self.mm_per_px = self._given[0] or entry, self._given[1] or mm_per_px
+        self._guidewire_mm = guidewire_mm
 
     def update(self, frame: np.ndarray) -> TrackResult:
         """Track a grey or RGB frame of any bit depth."""
@@ -163,10 +165,11 @@ class Tracker:
         return self._method.conclude(*inferred, self._hints())
 
     def _hints(self) -> Hints:
-        return Hints(self.entry, self.mm_per_px, self.point_spacing_mm, self.tip, self.expect)
+        return Hints(self.entry, self.mm_per_px, self.point_spacing_mm, self.tip, self.expect, self._guidewire_mm)
 
     def _preparation(self, frame: np.ndarray) -> Preparation:
-        return self._method.preparation(working_zoom(frame[region_of(frame, self.roi)].shape, self.mm_per_px))
+        zoom = working_zoom(frame[region_of(frame, self.roi)].shape, self.mm_per_px)
+        return self._method.preparation(max(zoom, self._hints().least_zoom))
 
     def _check_tip(self, prepared: PreparedFrame) -> None:
         rows, columns = prepared.region

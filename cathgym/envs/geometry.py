@@ -38,6 +38,7 @@ class Geometry:
             "entry_px": self._given_entry is None,
             "target_px": target_px is None,
             "route_mm": roadmap,
+            "guidewire_mm": True,
         }
         self._keys = [name for name, left in left_to_info.items() if left]
 
@@ -46,6 +47,7 @@ class Geometry:
             if name in self._keys and info.get(name) is None:
                 raise UserError(f"TrackedObservation needs {arguments}{name!r} in the environment's info at reset")
         self.entry = self._given_entry
+        self.guidewire_mm: float | None = None
         self._last: dict[str, Any] = {}
         self.update(info)
         if self._given_target_px is not None:
@@ -64,6 +66,8 @@ class Geometry:
             self.target_mm = self.calibration.to_mm(_pixel(told["target_px"]))
         if "route_mm" in told:
             self.route_mm = _route(told["route_mm"])
+        if "guidewire_mm" in told:
+            self.guidewire_mm = _diameter(told["guidewire_mm"])
         self._last = deepcopy(told)  # the environment may change its arrays in place
         return True
 
@@ -91,6 +95,12 @@ def _pixel(value: Any) -> np.ndarray:
     if (pixel := _finite(value)).shape != (2,):
         raise UserError(f"target_px is a pixel (x, y), not {value!r:.60}")
     return pixel
+
+
+def _diameter(value: Any) -> float:
+    if (diameter := _finite(value)).shape or diameter <= 0:
+        raise UserError(f"guidewire_mm is the wire's diameter, a positive number, not {value!r:.60}")
+    return float(diameter)
 
 
 def _route(value: Any) -> np.ndarray:

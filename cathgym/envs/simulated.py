@@ -244,7 +244,7 @@ class SimulatedEnv(gym.Env[np.ndarray, np.ndarray]):
         from cathgym.envs.view.lookout import Lookout
 
         self._lookout = self._lookout or Lookout(self.tracking_defaults)
-        self._lookout.steer(self.frame(), self.viewport, table)
+        self._lookout.steer(self.frame(), self.viewport, table, self.scenario.guidewire.diameter_mm)
 
     def _locate(self) -> np.ndarray:
         engine = self.engine
@@ -300,6 +300,8 @@ class SimulatedEnv(gym.Env[np.ndarray, np.ndarray]):
         calibration = self.viewport.calibration
         info["calibration"], info["entry_px"] = calibration.matrix.copy(), self.entry_px
         info["target_px"], info["route_mm"] = calibration.to_px(self.task.target_mm), self._route_mm.copy()
+        if self._framing.pans:  # a close view, which the tracker would shrink to suit a thicker wire
+            info["guidewire_mm"] = self.scenario.guidewire.diameter_mm
         info["time_s"] = self._steps / CONTROL_HZ
         return self.frame().copy(), info
 

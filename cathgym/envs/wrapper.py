@@ -51,7 +51,7 @@ class TrackedObservation(gym.Wrapper, gym.utils.RecordConstructorArgs):
     """Segments each frame, tracks both devices and builds the simulator's observation.
 
     What is not given here is read from the inner environment's `info`, at reset and at any step that has it:
-    `calibration`, `entry_px`, `target_px` and `route_mm`. So are `applied_action` and `time_s`.
+    `calibration`, `entry_px`, `target_px` and `route_mm`. So are `guidewire_mm`, `applied_action` and `time_s`.
 
     Args:
         mm_per_px: the scale; or give `calibration`, a `Calibration`, its file, or a 3x3 matrix from pixels to mm.
@@ -142,7 +142,7 @@ class TrackedObservation(gym.Wrapper, gym.utils.RecordConstructorArgs):
         self._tracker.take().reset()
         if isinstance(self.tracker, Tracker):
             self._first_mm_per_px = self.calibration.mm_per_px(geometry.target_px)
-            self.tracker.suggest(geometry.entry, self._first_mm_per_px)
+            self.tracker.suggest(geometry.entry, self._first_mm_per_px, geometry.guidewire_mm)
         self._time_s = _time_s(info)
         points_mm = self._track(observation)
         entry_mm = geometry.entry_mm(self.frame)
@@ -188,7 +188,7 @@ class TrackedObservation(gym.Wrapper, gym.utils.RecordConstructorArgs):
         if jumped or not 1 / ZOOM_FACTOR < mm_per_px / self._first_mm_per_px < ZOOM_FACTOR:
             tracker.forget()
             self._first_mm_per_px = mm_per_px
-        tracker.suggest(self._geometry.entry, mm_per_px)
+        tracker.suggest(self._geometry.entry, mm_per_px, self._geometry.guidewire_mm)
 
     def _elapsed_s(self, info: dict[str, Any]) -> float:
         last_s, now_s = self._time_s, _time_s(info)

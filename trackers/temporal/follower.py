@@ -74,7 +74,7 @@ class Follower:
         detection = self._contrast.amend(prepared, searched, detection, self._track.prior().foremost, self._lost, hints)
         found = self._track.admit(detection, self._min_confidence, prepared.preparation.zoom)
         if found.any() and (not self._locked or self._lost >= RETRY_EVERY):  # one odd frame must not change the zoom
-            self._locked = preparation
+            self._locked = preparation = replace(preparation, zoom=max(preparation.zoom, hints.least_zoom))
             if preparation != prepared.preparation:
                 self._background, prepared = StillBackground(), prepared.prepared_as(preparation)
         self._background.learn(prepared)

@@ -18,9 +18,9 @@ class Lookout:
             expect=tracking_defaults["expect"], point_spacing_mm=tracking_defaults["point_spacing_mm"]
         )
 
-    def steer(self, frame: np.ndarray, viewport: Viewport, table: Table) -> None:
+    def steer(self, frame: np.ndarray, viewport: Viewport, table: Table, guidewire_mm: float) -> None:
         """Track the present frame, and pan for the next."""
-        self.tracker.suggest(tuple(table.entry_px.tolist()), viewport.mm_per_px)
+        self.tracker.suggest(tuple(table.entry_px.tolist()), viewport.mm_per_px, guidewire_mm)
         result = self.tracker.update(frame)
         if self._devices == 1:
             result = result.as_one_device()
