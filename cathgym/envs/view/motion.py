@@ -13,7 +13,8 @@ from cathgym.scenarios import Scenario
 from cathgym.storage.settings import Settings, validated
 
 BREATH_TILT_RAD = 0.35  # the most that a breath's direction departs from down the image
-FADE_DIAMETERS = 4.0  # `fade_mm` by default, in the widest vessel's, so that a child's head is as still as an adult's
+# `fade_mm` by default. It goes by the widest vessel, so that a child's head is as still as an adult's.
+FADE_DIAMETERS, LEAST_FADE_MM = 4.0, 100.0
 STEEPEST = 0.5  # the largest displacement, as a share of `fade_mm`; beyond 1.17 the picture would fold over
 SETTLED_MM = 1e-6
 
@@ -60,7 +61,7 @@ class Motion:
         diameter_mm = 2 * float(widest[3])
         breath_mm, beat_mm = rng.uniform(*settings.breathing_mm), rng.uniform(*settings.heartbeat_share) * diameter_mm
         self.reach_mm = breath_mm + beat_mm / 2
-        self._fade_mm = max(settings.fade_mm or FADE_DIAMETERS * diameter_mm, self.reach_mm / STEEPEST)
+        self._fade_mm = max(settings.fade_mm or max(FADE_DIAMETERS * diameter_mm, LEAST_FADE_MM), self.reach_mm / STEEPEST)
         tilt, way = rng.uniform(-BREATH_TILT_RAD, BREATH_TILT_RAD), rng.uniform(0, math.tau)
         self._breath_mm = breath_mm * math.sin(tilt), breath_mm * math.cos(tilt)
         self._beat_mm = beat_mm * math.cos(way), beat_mm * math.sin(way)

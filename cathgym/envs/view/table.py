@@ -8,7 +8,6 @@ from numba import njit
 from cathgym.envs.observation import FULL_MOVE
 from cathgym.imaging.viewport import Viewport
 from cathgym.scenarios import Scenario
-from cathgym.scenarios.tree import rows_at
 from cathgym.trackers.types import CATHETER, GUIDEWIRE
 
 STEP_MM = 1.5 * float(FULL_MOVE[0])  # along each axis: it gains on a device at full speed
@@ -43,10 +42,9 @@ class Table:
         self._most_px = math.ceil(STEP_MM / viewport.mm_per_px)
         route = tree.route(target)
         self._route = np.vstack([scenario.project(viewport.behind_entry_mm)[:2], self._discs[route, :2]])
-        start = np.flatnonzero(tree.branch_of == 0)
         starts_mm = np.array([device.start_mm for device in scenario.devices])
         starts_mm[GUIDEWIRE] = starts_mm.max()  # a sheathed wire is seen at the catheter's tip
-        self._tips: list[list[float]] = rows_at(self._discs[start, :2], tree.depth_mm[start], starts_mm).tolist()
+        self._tips: list[list[float]] = scenario.project(scenario.along_start(starts_mm))[:, :2].tolist()
         self._missed, self._told = [0, 0], False
         viewport.pan(*(-px for px in viewport.panned_px))  # the last episode must not affect the rounding
         viewport.pan(*self._pixels_to(self._tips[GUIDEWIRE]))
