@@ -12,7 +12,7 @@ from cathgym.imaging.degradation import Degradation
 from cathgym.imaging.renderer import Renderer
 from cathgym.imaging.sampler import Sampler
 from cathgym.imaging.scenery import Scenery, Sway
-from cathgym.imaging.shaft import Shaft
+from cathgym.imaging.shaft import Shaft, with_platinum
 from cathgym.imaging.strokes import Lumen
 from cathgym.imaging.viewport import Viewport
 from cathgym.physics.centreline import sample_curve
@@ -21,6 +21,7 @@ from cathgym.scenarios import Scenario
 from cathgym.scenarios.tree import arc_lengths
 
 SAMPLE_PX = 3.0
+MICROWIRE_MM = 0.5  # a thinner wire is one
 PANNED_SHEET = 2  # frames a side, of a real picture behind a view that pans
 BEYOND_VIEW_PX, SHORTEST_SHAFT = 32, 8  # a shaft is drawn from this far outside, and with at least so many points
 UNSEEN_PX = 0.1  # vessels that move less are drawn at rest
@@ -54,6 +55,8 @@ class Scene:
         real = _real(sampler, backgrounds, viewport) if backgrounds else None
         empty, shut = Lumen(viewport.shape, []), shutters(imaging, sampler)
         self.renderer = Renderer(imaging, sampler, empty, (wire, catheter), degrade, real, shut)
+        if imaging == "fluoro" and scenario.guidewire.diameter_mm < MICROWIRE_MM:
+            self.renderer.finishes = with_platinum(sampler, self.renderer.finishes, viewport.mm_per_px)
         # Pixels of the anatomy count from the middle of the view before any pan.
         self._middle = np.array(viewport.shape[::-1]) // 2
         tubes = [np.add(tube, (*(viewport.panned_px - self._middle), 0)) for tube in viewport.tubes_px()]

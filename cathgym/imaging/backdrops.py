@@ -22,8 +22,10 @@ class Backdrop:
     doubt: np.ndarray | None = None  # where a real picture may hold a device of its own
 
 
-def _crossing_tubes(sampler: Sampler, per_tile: float) -> Lumen:
-    return Lumen(sampler.shape, [sampler.tube(sampler.log((8, 30), (5, 40))) for _ in range(sampler.count(per_tile))])
+def _crossing_tubes(sampler: Sampler, lumen: Lumen, per_tile: float) -> Lumen:
+    """None where the vessels are drawn apart: still ones among them would pass for branches."""
+    count = sampler.count(per_tile) if lumen.tubes else 0
+    return Lumen(sampler.shape, [sampler.tube(sampler.log((8, 30), (5, 40))) for _ in range(count)])
 
 
 def _framed(sampler: Sampler, density: np.ndarray, clarity: np.ndarray, hidden: np.ndarray) -> Backdrop:
@@ -94,7 +96,7 @@ def _unframed_fluoro(sampler: Sampler, lumen: Lumen) -> Backdrop:
     hidden, clarity = sampler.blank(), sampler.blank() + 1
     patient = sampler.of(0, 0.55)
     if not patient:
-        for tubes in (lumen, _crossing_tubes(sampler, 0.8 if sampler.wide else 0.15)):
+        for tubes in (lumen, _crossing_tubes(sampler, lumen, 0.8 if sampler.wide else 0.15)):
             if tubes.tubes:
                 _add_filling(sampler, tubes, float(tubes.chord.max()), FILLS, density)
         density += clutter.fittings(sampler, 1.5)
@@ -172,7 +174,7 @@ def camera(sampler: Sampler, lumen: Lumen) -> Backdrop:
     glare, hidden = sampler.blank(), sampler.blank()
     if sampler.wide and sampler.of(0.4):
         density += clutter.glassware(sampler)
-    for tubes in (lumen, _crossing_tubes(sampler, 1.2 if sampler.wide else 0.1)):
+    for tubes in (lumen, _crossing_tubes(sampler, lumen, 1.2 if sampler.wide else 0.1)):
         if tubes.tubes:
             _add_walls(sampler, tubes, density, glare)
     glare += _glints(sampler, lumen)

@@ -8,6 +8,8 @@ from cathgym.imaging.sampler import Sampler
 from cathgym.imaging.strokes import stroke
 
 RIPPLE_STEP_PX = 4
+COIL_MM, COIL_DENSITY = 30.0, (0.45, 0.7)  # of a microwire's radiopaque end
+BRAID_SHARE, BAND_GAIN = (0.6, 0.9), (1.0, 2.0)  # a microcatheter's density, against that coil's; its marker's
 MIN_MASK_RADIUS_PX = 0.8  # a thinner mask would fall apart into dots
 
 
@@ -116,6 +118,15 @@ def choose_finishes(
         ripple=ripple,
     )
     return _diversify(sampler, xray, guidewire, catheter, faintest) if sampler.wide else (guidewire, catheter)
+
+
+def with_platinum(sampler: Sampler, finishes: tuple[Finish, Finish], mm_per_px: float) -> tuple[Finish, Finish]:
+    """Microdevices are too thin to show well in X-rays, so the wire ends in a coil and the catheter in a band."""
+    wire, catheter = finishes
+    coil = max(sampler.log(COIL_DENSITY) / wire.density, 1)
+    wire = replace(wire, tip_length=COIL_MM / mm_per_px, tip_gain=coil, taper=1.0)
+    density = max(catheter.density, sampler.linear(BRAID_SHARE) * wire.density * coil)
+    return wire, replace(catheter, density=density, marker_at=2.0, marker_gain=sampler.linear(BAND_GAIN))
 
 
 def _diversify(
