@@ -87,7 +87,10 @@ def film_episode(env: gym.Env, policy: Policy, seed: int, path: Path) -> Episode
         zoom = min(VIDEO_SIDE_PX / max(image.shape), 1)
         size = [2 * round(side * zoom / 2) for side in image.shape[1::-1]]  # video needs even sides
         image = cv2.resize(image, size, interpolation=cv2.INTER_AREA)
-        shown = image if shown is None else steadied(image, shown, VIDEO_NOISE)
+        if env.get_wrapper_attr("viewport").pans or "motion_mm" in info:  # held pixels would leave faint vessels behind
+            shown = cv2.bilateralFilter(image, 5, VIDEO_NOISE, 2)
+        else:
+            shown = image if shown is None else steadied(image, shown, VIDEO_NOISE)
         movie.add(shown, movie.count / CONTROL_HZ)
 
     with filming(path, "failure") as movie:

@@ -10,6 +10,7 @@ from cathgym.imaging.backgrounds import Background
 from cathgym.imaging.sampler import Range, Sampler, blur
 from cathgym.imaging.strokes import Lumen
 
+FULL_GLARE_PX = 40.0  # a radius; narrower tubes catch less light, or their highlights would cover all that is in them
 FILLS, FILLS_ON_REAL = (0.08, 0.35), (0.25, 0.45)  # the density of a vessel; a faint one would vanish in real anatomy
 
 
@@ -160,11 +161,11 @@ def _tint(sampler: Sampler, lumen: Lumen, lit: bool = True) -> np.ndarray:
     return np.dstack([a + (a * b - a) * inside for a, b in zip(light if lit else (1, 1, 1), liquid, strict=True)])
 
 
-def camera_vessels(sampler: Sampler, lumen: Lumen) -> Backdrop:
+def camera_vessels(sampler: Sampler, lumen: Lumen, thickest_px: float) -> Backdrop:
     """The vessels alone."""
     density, glare = sampler.blank(), _glints(sampler, lumen)
     _add_walls(sampler, lumen, density, glare)
-    clarity = _add_glare(sampler, glare, density)
+    clarity = _add_glare(sampler, glare * min(thickest_px / FULL_GLARE_PX, 1), density)
     return Backdrop(density, clarity, sampler.blank(), _tint(sampler, lumen, lit=False))
 
 

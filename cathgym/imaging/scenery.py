@@ -169,7 +169,7 @@ class Scenery:
         tubes = [self._tubes[index] - (*corner, 0) for index in np.unique(self._tube_of[near])]
         lumen = Lumen(sampler.shape, tubes, exact=True)
         if self._kind == "camera":
-            vessels = backdrops.camera_vessels(sampler, lumen)
+            vessels = backdrops.camera_vessels(sampler, lumen, self._thickest_px)
         else:
             vessels = backdrops.fluoro_vessels(sampler, lumen, self._thickest_px, self._on_real)
         return self._layer(vessels)[:, TILE_RIM_PX:-TILE_RIM_PX, TILE_RIM_PX:-TILE_RIM_PX]

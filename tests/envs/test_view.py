@@ -129,6 +129,13 @@ def test_the_view_starts_without_the_truth_and_holds_still_while_nothing_is_foun
     assert len({tuple(corner_mm(info)) for info in infos}) == 1 and true_tips_px(infos[-1])[0, 1] < 0
 
 
+def test_a_microwire_is_tracked_at_full_size_in_a_close_view():
+    env = gym.make("CathTrack-Stroke-v0", phase="clot")
+    infos = [info for _, info in play(env, [FORWARD / 2] * 6, seed=1)]
+    assert env.get_wrapper_attr("tracker").preprocess(env.get_wrapper_attr("frame")).preparation.zoom == 1
+    assert np.abs([info["points_mm"][:, 0] - info["true_points_mm"][:, 0] for info in infos]).max() < 1
+
+
 def test_bare_frames_are_steered_by_the_bundled_tracker():
     bare, tracked = make("frames"), make("tracked")
     frame, info = play(bare, [FORWARD] * 12)[-1]

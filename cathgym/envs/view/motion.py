@@ -61,7 +61,9 @@ class Motion:
         diameter_mm = 2 * float(widest[3])
         breath_mm, beat_mm = rng.uniform(*settings.breathing_mm), rng.uniform(*settings.heartbeat_share) * diameter_mm
         self.reach_mm = breath_mm + beat_mm / 2
-        self._fade_mm = max(settings.fade_mm or max(FADE_DIAMETERS * diameter_mm, LEAST_FADE_MM), self.reach_mm / STEEPEST)
+        self._fade_mm = max(
+            settings.fade_mm or max(FADE_DIAMETERS * diameter_mm, LEAST_FADE_MM), self.reach_mm / STEEPEST
+        )
         tilt, way = rng.uniform(-BREATH_TILT_RAD, BREATH_TILT_RAD), rng.uniform(0, math.tau)
         self._breath_mm = breath_mm * math.sin(tilt), breath_mm * math.cos(tilt)
         self._beat_mm = beat_mm * math.cos(way), beat_mm * math.sin(way)
