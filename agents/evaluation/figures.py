@@ -21,6 +21,7 @@ from cathgym.trackers.io.writers import filming, steadied
 MAX_PANELS, PANEL_COLUMNS = 12, 4
 SUCCESS, FAILURE, TARGET, VESSEL = "#0072b2", "#d55e00", "#1c2330", "#dfe3e9"  # told apart with any colour vision
 VIDEO_SIDE_PX, VIDEO_NOISE = 384, 20  # X-ray noise compresses badly, and the report holds its videos
+SMOOTHED_NOISE = 7
 
 
 @dataclass(frozen=True)
@@ -87,10 +88,10 @@ def film_episode(env: gym.Env, policy: Policy, seed: int, path: Path) -> Episode
         zoom = min(VIDEO_SIDE_PX / max(image.shape), 1)
         size = [2 * round(side * zoom / 2) for side in image.shape[1::-1]]  # video needs even sides
         image = cv2.resize(image, size, interpolation=cv2.INTER_AREA)
-        if env.get_wrapper_attr("viewport").pans or "motion_mm" in info:  # held pixels would leave faint vessels behind
-            shown = cv2.bilateralFilter(image, 5, VIDEO_NOISE, 2)
-        else:
-            shown = image if shown is None else steadied(image, shown, VIDEO_NOISE)
+        noise = VIDEO_NOISE
+        if env.get_wrapper_attr("viewport").pans or "motion_mm" in info:  # faint vessels move, and must not be held
+            image, noise = cv2.bilateralFilter(image, 7, VIDEO_NOISE, 3), SMOOTHED_NOISE
+        shown = image if shown is None else steadied(image, shown, noise)
         movie.add(shown, movie.count / CONTROL_HZ)
 
     with filming(path, "failure") as movie:

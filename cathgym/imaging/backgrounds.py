@@ -43,13 +43,7 @@ class Background:
         zoom = min(catheter_px / USUAL_CATHETER_PX * sampler.log((0.9, 1.1), (0.7, 1.7)), 2.0)
         zoom *= 1.25 if self.bone_is_bright else 0.9  # a radiograph shows more of the body
         zoom = max(zoom, *np.divide(sampler.shape, picture.shape))
-        height, width = (
-            min(math.ceil(side / zoom), most) for side, most in zip(sampler.shape, picture.shape, strict=True)
-        )
-        top, left = (int(sampler.rng.integers(spare + 1)) for spare in np.subtract(picture.shape, (height, width)))
-        method = cv2.INTER_AREA if zoom < 1 else cv2.INTER_CUBIC
-        part = picture[top : top + height, left : left + width].astype(np.float32) / white_level(picture)
-        level = np.maximum(cv2.resize(part, sampler.shape[::-1], interpolation=method), 0)
+        level, top, left = _random_part(sampler, picture, zoom, white_level(picture))
         doubt = np.full(sampler.shape, ARTERY_ZONE_DOUBT if self.angiogram else USUAL_DOUBT, np.float32)
         if self.angiogram:
             rows, columns = np.maximum((np.multiply(CATHETER_ZONE, picture.shape) - (top, left)) * zoom, 0).astype(int)
@@ -62,22 +56,14 @@ class Background:
         return density - np.percentile(density[::8, ::8], 10), shut, doubt
 
     def sheet(self, sampler: Sampler, mm_per_px: float) -> np.ndarray:
-        """The density of a random part inside any shutters, at about life size. It is at most the sampler's shape."""
+        """The density of a random part inside any shutters: at about life size, or enlarged to fill the shape."""
         picture = self.load()
         level = picture.astype(np.float32) / white_level(picture)
+        life_size = (RADIOGRAPH_MM if self.bone_is_bright else FLUOROSCOPY_MM) / max(level.shape) / mm_per_px
         shut = self._shut(level)
-        zoom = (RADIOGRAPH_MM if self.bone_is_bright else FLUOROSCOPY_MM) / max(level.shape) / mm_per_px
-        part = []
-        for axis, side in enumerate(sampler.shape):
-            lit = np.flatnonzero(shut.mean(axis=1 - axis) < MOSTLY_SHUT)
-            start, stop = (int(lit[0]), int(lit[-1]) + 1) if len(lit) else (0, level.shape[axis])
-            rim = int(RIM_SHARE * (stop - start))
-            length = min(math.ceil(side / zoom), stop - start - 2 * rim)
-            start = int(sampler.rng.integers(start + rim, stop - rim - length + 1))
-            part.append(slice(start, start + length))
-        density = self._density(sampler, level[tuple(part)])
-        size = [max(round(side * zoom), 1) for side in density.shape[::-1]]
-        return cv2.resize(density, size, interpolation=cv2.INTER_AREA if zoom < 1 else cv2.INTER_CUBIC)
+        level = level[_unshuttered(shut.mean(axis=1)), _unshuttered(shut.mean(axis=0))]
+        zoom = max(life_size, *np.divide(sampler.shape, level.shape))
+        return self._density(sampler, _random_part(sampler, level, zoom)[0])
 
     def _density(self, sampler: Sampler, level: np.ndarray) -> np.ndarray:
         if self.bone_is_bright:
@@ -86,6 +72,23 @@ class Background:
 
     def _shut(self, level: np.ndarray) -> np.ndarray:
         return np.zeros(level.shape, bool) if self.bone_is_bright else cv2.blur(level, (9, 9)) < SHUTTER_LEVEL
+
+
+def _random_part(sampler: Sampler, picture: np.ndarray, zoom: float, white: float = 1.0) -> tuple[np.ndarray, int, int]:
+    """Its levels as shares of white, zoomed to the sampler's shape; and its top and left in the picture."""
+    height, width = (min(math.ceil(side / zoom), most) for side, most in zip(sampler.shape, picture.shape, strict=True))
+    top, left = (int(sampler.rng.integers(spare + 1)) for spare in np.subtract(picture.shape, (height, width)))
+    method = cv2.INTER_AREA if zoom < 1 else cv2.INTER_CUBIC
+    part = picture[top : top + height, left : left + width].astype(np.float32) / white
+    return np.maximum(cv2.resize(part, sampler.shape[::-1], interpolation=method), 0), top, left
+
+
+def _unshuttered(shut_shares: np.ndarray) -> slice:
+    """Of the rows or the columns."""
+    lit = np.flatnonzero(shut_shares < MOSTLY_SHUT)
+    start, stop = (int(lit[0]), int(lit[-1]) + 1) if len(lit) else (0, len(shut_shares))
+    rim = int(RIM_SHARE * (stop - start))
+    return slice(start + rim, stop - rim)
 
 
 def _dark_bands(level: np.ndarray, zoom: float) -> tuple[np.ndarray, np.ndarray]:
