@@ -57,8 +57,8 @@ class Viewport:
     def pan(self, x_px: int, y_px: int) -> None:
         """Move the view, so that the picture moves the other way. It is on a state-only step's path: no arrays."""
         (height, width), scale = self.shape, self.mm_per_px
-        self.panned_px = self.panned_px[0] + x_px, self.panned_px[1] + y_px
-        x, y = self._origin_mm = tuple(self._home_mm[axis] + self.panned_px[axis] * scale for axis in (0, 1))
+        x_px, y_px = self.panned_px = self.panned_px[0] + x_px, self.panned_px[1] + y_px
+        x, y = self._origin_mm = self._home_mm[0] + x_px * scale, self._home_mm[1] + y_px * scale
         self.centre_mm = x + (width - 1) / 2 * scale, y + (height - 1) / 2 * scale
         self.edges_mm = x - scale / 2, y - scale / 2, x + (width - 0.5) * scale, y + (height - 0.5) * scale
         self._calibration: Calibration | None = None

@@ -29,7 +29,7 @@ def _shows_a_vessel(discs: np.ndarray, x: float, y: float, reach_x: float, reach
 
 
 def _within(value: float, centre: float, reach: float) -> float:
-    return min(max(value, centre - reach), centre + reach)
+    return centre - reach if value < centre - reach else centre + reach if value > centre + reach else value
 
 
 class Table:
@@ -39,6 +39,7 @@ class Table:
         tree, self._viewport = scenario.tree, viewport
         self._discs = np.column_stack([scenario.project(tree.nodes_mm)[:, :2], tree.nodes_mm[:, 3]])
         self._sides_mm = [side * viewport.mm_per_px for side in viewport.shape[::-1]]
+        self._wire_reach_mm = [max(min(FOREMOST_REACH * s, s / 2 - WHIP_MM), DEAD_ZONE * s) for s in self._sides_mm]
         self._most_px = math.ceil(STEP_MM / viewport.mm_per_px)
         route = tree.route(target)
         self._route = np.vstack([scenario.project(viewport.behind_entry_mm)[:2], self._discs[route, :2]])
@@ -90,11 +91,11 @@ class Table:
         """
         foremost, catheter = self._tips[self._foremost], self._tips[CATHETER]
         wanted = []
-        for axis, (at, side) in enumerate(zip(self._viewport.centre_mm, self._sides_mm, strict=True)):
-            at = _within(at, foremost[axis], DEAD_ZONE * side)
+        for axis, side in enumerate(self._sides_mm):
+            at = _within(self._viewport.centre_mm[axis], foremost[axis], DEAD_ZONE * side)
             at = _within(at, catheter[axis], REARMOST_REACH * side)
             if not self._missed[GUIDEWIRE]:
-                at = _within(at, foremost[axis], max(min(FOREMOST_REACH * side, side / 2 - WHIP_MM), DEAD_ZONE * side))
+                at = _within(at, foremost[axis], self._wire_reach_mm[axis])
             wanted.append(at)
         return wanted
 
