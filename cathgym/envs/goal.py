@@ -8,9 +8,9 @@ import numpy as np
 from gymnasium import spaces
 from numpy.typing import ArrayLike
 
-from cathgym.envs.observation import LIMIT, POSITION_MM, end_to_end
-from cathgym.envs.task import ARRIVAL_MM
+from cathgym.envs.observation import DEVICE_SIZE, LIMIT, POSITION_MM, end_to_end
 from cathgym.errors import UserError
+from cathgym.scenarios.scenario import Goal
 
 GOAL_TERMS = ("target", "to_target")  # they would still show the old goal after it is relabelled
 Goals = dict[str, np.ndarray]
@@ -20,7 +20,7 @@ Info = Mapping[str, Any]
 class GoalObservation(gym.Wrapper, gym.utils.RecordConstructorArgs):
     """Splits the observation into `observation`, `achieved_goal` and `desired_goal`, and makes the reward sparse.
 
-    Goals are the guidewire's tip as observed and the target, in the viewing plane, in units of 100 mm.
+    Goals are the tip that must arrive, as observed, and the target, in the viewing plane, in units of 100 mm.
     The reward is 0 at the goal and -1 elsewhere.
     """
 
@@ -34,11 +34,15 @@ class GoalObservation(gym.Wrapper, gym.utils.RecordConstructorArgs):
             )
         if "roadmap" in inner:
             raise UserError("GoalObservation needs roadmap=False: the route would give away a relabelled goal")
+        members = env.get_wrapper_attr("cohort").members.values() if env.has_wrapper_attr("cohort") else ()
+        self._goal, *others = {scenario.goal for scenario in members} or {Goal()}
+        if others:
+            raise UserError("GoalObservation needs one goal, device and distance, for all scenarios of the cohort")
         kept = {name: np.arange(part.start, part.stop) for name, part in inner.items() if name not in GOAL_TERMS}
         self.layout = end_to_end({name: len(indices) for name, indices in kept.items()})
         self._indices = {
             "observation": np.concatenate(list(kept.values())),
-            "achieved_goal": kept["points"][:2],
+            "achieved_goal": kept["points"][DEVICE_SIZE * self._goal.index :][:2],
             "desired_goal": np.arange(inner["target"].start, inner["target"].stop),
         }
         self.observation_space = spaces.Dict(
@@ -63,7 +67,7 @@ class GoalObservation(gym.Wrapper, gym.utils.RecordConstructorArgs):
         its `is_success` decides instead, which also knows the depth and the branch.
         """
         gaps = np.subtract(achieved_goal, desired_goal)
-        reached = np.array(np.linalg.norm(gaps, axis=-1) * POSITION_MM <= ARRIVAL_MM)
+        reached = np.array(np.linalg.norm(gaps, axis=-1) * POSITION_MM <= self._goal.within_mm)
         infos = [info] if isinstance(info, Mapping) else () if info is None else info
         if len(infos) == reached.size:
             goals = np.broadcast_to(desired_goal, gaps.shape).reshape(-1, 2)

@@ -36,10 +36,18 @@ def test_the_reward_is_computed_from_goals_one_by_one_or_in_a_batch():
     rewards, infos = [step[1] for step in steps], np.array([step[4] for step in steps])
     assert rewards == [-1] * (len(steps) - 1) + [0]
     assert env.compute_reward(achieved, desired, infos).tolist() == rewards
-    assert env.compute_reward(achieved, desired, [{}] * len(steps)).tolist() == rewards
+    by_nearness = env.compute_reward(achieved, desired, [{}] * len(steps))  # it knows neither depth nor branch
+    assert (by_nearness[:-5] == -1).all() and by_nearness[-1] == 0
     assert not env.compute_reward(achieved, achieved, infos).any()
     # As near as the arrival, but the task says that it is the wrong branch.
     assert env.compute_reward(achieved[-1], desired[-1], info | {"is_success": False}) == -1
+
+
+def test_the_goal_is_the_scenarios():
+    env = GoalObservation(gym.make("CathTrack-Stroke-v0", observation="true", phase="clot"))
+    goals, info = env.reset(seed=0)
+    assert 100 * goals["achieved_goal"] == pytest.approx(info["points_mm"][1, 0])
+    assert env.compute_reward([(0.029, 0), (0.031, 0)], (0, 0)).tolist() == [0, -1]
 
 
 def test_hindsight_replay_finds_successes_in_episodes_that_had_none():
