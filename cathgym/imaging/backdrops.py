@@ -10,6 +10,7 @@ from cathgym.imaging.backgrounds import Background
 from cathgym.imaging.sampler import Range, Sampler, blur
 from cathgym.imaging.strokes import Lumen
 
+FULL_GLARE_PX = 40.0  # a radius; narrower tubes catch less light, or their highlights would cover all that is in them
 FILLS, FILLS_ON_REAL = (0.08, 0.35), (0.25, 0.45)  # the density of a vessel; a faint one would vanish in real anatomy
 
 
@@ -22,8 +23,10 @@ class Backdrop:
     doubt: np.ndarray | None = None  # where a real picture may hold a device of its own
 
 
-def _crossing_tubes(sampler: Sampler, per_tile: float) -> Lumen:
-    return Lumen(sampler.shape, [sampler.tube(sampler.log((8, 30), (5, 40))) for _ in range(sampler.count(per_tile))])
+def _crossing_tubes(sampler: Sampler, lumen: Lumen, per_tile: float) -> Lumen:
+    """None where the vessels are drawn apart: still ones among them would pass for branches."""
+    count = sampler.count(per_tile) if lumen.tubes else 0
+    return Lumen(sampler.shape, [sampler.tube(sampler.log((8, 30), (5, 40))) for _ in range(count)])
 
 
 def _framed(sampler: Sampler, density: np.ndarray, clarity: np.ndarray, hidden: np.ndarray) -> Backdrop:
@@ -94,7 +97,7 @@ def _unframed_fluoro(sampler: Sampler, lumen: Lumen) -> Backdrop:
     hidden, clarity = sampler.blank(), sampler.blank() + 1
     patient = sampler.of(0, 0.55)
     if not patient:
-        for tubes in (lumen, _crossing_tubes(sampler, 0.8 if sampler.wide else 0.15)):
+        for tubes in (lumen, _crossing_tubes(sampler, lumen, 0.8 if sampler.wide else 0.15)):
             if tubes.tubes:
                 _add_filling(sampler, tubes, float(tubes.chord.max()), FILLS, density)
         density += clutter.fittings(sampler, 1.5)
@@ -158,11 +161,11 @@ def _tint(sampler: Sampler, lumen: Lumen, lit: bool = True) -> np.ndarray:
     return np.dstack([a + (a * b - a) * inside for a, b in zip(light if lit else (1, 1, 1), liquid, strict=True)])
 
 
-def camera_vessels(sampler: Sampler, lumen: Lumen) -> Backdrop:
+def camera_vessels(sampler: Sampler, lumen: Lumen, thickest_px: float) -> Backdrop:
     """The vessels alone."""
     density, glare = sampler.blank(), _glints(sampler, lumen)
     _add_walls(sampler, lumen, density, glare)
-    clarity = _add_glare(sampler, glare, density)
+    clarity = _add_glare(sampler, glare * min(thickest_px / FULL_GLARE_PX, 1), density)
     return Backdrop(density, clarity, sampler.blank(), _tint(sampler, lumen, lit=False))
 
 
@@ -172,7 +175,7 @@ def camera(sampler: Sampler, lumen: Lumen) -> Backdrop:
     glare, hidden = sampler.blank(), sampler.blank()
     if sampler.wide and sampler.of(0.4):
         density += clutter.glassware(sampler)
-    for tubes in (lumen, _crossing_tubes(sampler, 1.2 if sampler.wide else 0.1)):
+    for tubes in (lumen, _crossing_tubes(sampler, lumen, 1.2 if sampler.wide else 0.1)):
         if tubes.tubes:
             _add_walls(sampler, tubes, density, glare)
     glare += _glints(sampler, lumen)
