@@ -46,6 +46,22 @@ class Device(Settings):
         """How far behind the tip each section ends."""
         return list(accumulate(section.length_mm for section in self.sections))
 
+    @property
+    def shaped_mm(self) -> float:
+        """The length behind the tip that holds all its bends."""
+        return max((end for end, s in zip(self.ends_mm, self.sections, strict=True) if s.bend_deg), default=0.0)
+
+    @property
+    def growths(self) -> list[float]:
+        """By how much the logarithm of each section's stiffness rises in each mm."""
+        pairs = pairwise([*self.sections, self.sections[-1]])
+        return [math.log(b.stiffness_n_mm2 / a.stiffness_n_mm2) / a.length_mm if a.tapered else 0.0 for a, b in pairs]
+
+    def stiffness_at(self, behind_mm: np.ndarray) -> np.ndarray:
+        at = np.searchsorted(self.ends_mm[:-1], behind_mm)
+        stiffnesses, starts_mm = np.array([s.stiffness_n_mm2 for s in self.sections]), np.array([0, *self.ends_mm])
+        return stiffnesses[at] * np.exp(np.array(self.growths)[at] * (behind_mm - starts_mm[at]))
+
     def diameter_at(self, behind_mm: np.ndarray) -> np.ndarray:
         diameters = np.array([section.diameter_mm for section in self.sections])
         return diameters[np.searchsorted(self.ends_mm[:-1], behind_mm)]

@@ -1,19 +1,24 @@
-"""A picture of a scenario."""
+"""Pictures of a scenario, and of devices."""
 
 from pathlib import Path
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.collections import EllipseCollection
+from matplotlib.colors import LogNorm
 from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 
+from cathgym.scenarios.devices import Device
 from cathgym.scenarios.scenario import Scenario
 from cathgym.scenarios.tree import arc_lengths, rows_at
 from cathgym.storage.claims import check_output
 from cathgym.storage.output import write_figure
 
 PLOT = "scenario plot"  # the kind that its file is marked as
+DEVICE_PLOT = "device plot"
+DEVICES_IN_A_ROW, DEVICE_WIDTH_MM, SHAFT_SHOWN_MM, DRAWN_STEP_MM = 5, 50.0, 55.0, 0.1
+STIFFNESS_SHOWN = (0.3, 1000)
 MARK_STEPS_MM, MAX_MARKS = (10, 20, 50, 100, 200, 500, 1000), 60
 NAME_POINTS, LETTER_POINTS = 8, 5.2  # a name's height, and the width of a letter
 NAME_RINGS = (14, 30, 48, 70, 95)  # points from a branch's end, at which a free place for its name is sought
@@ -29,7 +34,7 @@ def draw_scenario(scenario: Scenario, path: Path) -> None:
         dense.append(rows_at(tree.nodes_mm[span], arc, np.arange(0, arc[-1], 0.6)))
     rows = np.vstack(dense)
     points, nodes = scenario.project(rows), scenario.project(tree.nodes_mm)
-    start = int(np.searchsorted(tree.along_mm[tree.branch_of == 0], scenario.guidewire.start_mm))
+    at_reset = scenario.project(scenario.along_start(np.linspace(0, scenario.guidewire.start_mm, 400)))
     figure = Figure(figsize=(8 if scenario.is_flat else 13, 10), layout="constrained")
     figure.suptitle(scenario.name, parse_math=False)
     columns = [0] if scenario.is_flat else [0, 2]
@@ -43,13 +48,12 @@ def draw_scenario(scenario: Scenario, path: Path) -> None:
         for i, target in enumerate(scenario.targets):
             line = nodes[scenario.target_nodes(target)][:, [across, 1]]
             axes.plot(*line.T, color="#d6246e", linewidth=3, label=None if i else "targets")
-        axes.plot(*nodes[: start + 1, [across, 1]].T, color="#b97a00", linewidth=2, label="guidewire at reset")
+        axes.plot(*at_reset[:, [across, 1]].T, color="#b97a00", linewidth=2, label="guidewire at reset")
         axes.plot(*nodes[0, [across, 1]], "o", color="#0a6ebd", label="entry")
         if across == 0:
             left, top, right, bottom = scenario.box_mm
-            axes.add_patch(
-                Rectangle((left, top), right - left, bottom - top, fill=False, linestyle="--", label="in view")
-            )
+            label = "the view pans over" if scenario.view.field_mm else "in view"
+            axes.add_patch(Rectangle((left, top), right - left, bottom - top, fill=False, linestyle="--", label=label))
         axes.set_aspect("equal", "datalim")
         axes.set(xlabel="depth (mm)" if across else "x (mm)", ylabel="y (mm)")
         axes.invert_yaxis()
@@ -59,6 +63,30 @@ def draw_scenario(scenario: Scenario, path: Path) -> None:
     figure.draw_without_rendering()  # the names are placed by where things fall on the page
     _name_branches(figure.axes[0], scenario)
     write_figure(path, figure, PLOT, dpi=110)
+
+
+def draw_devices(devices: dict[str, Device], path: Path) -> None:
+    """The end of each device at rest, all at one scale, coloured by stiffness."""
+    check_output(path, DEVICE_PLOT)
+    columns = min(len(devices), DEVICES_IN_A_ROW)
+    rows = -(-len(devices) // columns)
+    figure = Figure(figsize=(2 * columns + 1, 3.2 * rows), layout="constrained")
+    grid = figure.subplots(rows, columns, sharex=True, sharey=True, squeeze=False)
+    for axes, (name, device) in zip(grid.flat, devices.items(), strict=False):
+        behind_mm = np.arange(device.shaped_mm + SHAFT_SHOWN_MM, 0, -DRAWN_STEP_MM)
+        bends_rad = np.radians(np.cumsum([0, *(section.bend_deg for section in device.sections)]))
+        heading = bends_rad[-1] - np.interp(behind_mm, [0, *device.ends_mm], bends_rad)
+        points = DRAWN_STEP_MM * np.cumsum(np.column_stack([np.sin(heading), np.cos(heading)]), axis=0)
+        width = device.diameter_at(behind_mm)
+        dots = EllipseCollection(width, width, 0, units="xy", offsets=points, offset_transform=axes.transData)
+        dots.set(array=device.stiffness_at(behind_mm), norm=LogNorm(*STIFFNESS_SHOWN))
+        axes.add_collection(dots)
+        axes.update_datalim([*points, (-DEVICE_WIDTH_MM / 2, 0), (DEVICE_WIDTH_MM / 2, 0)])
+        axes.autoscale_view()
+        axes.set(aspect="equal", xlabel="mm")
+        axes.set_title(name, fontsize=10, parse_math=False)
+    figure.colorbar(dots, ax=grid, label="bending stiffness (N mm²)", shrink=0.6)
+    write_figure(path, figure, DEVICE_PLOT, dpi=90)
 
 
 def _mark_arc_length(axes: Axes, scenario: Scenario) -> None:

@@ -17,7 +17,7 @@ from cathgym.agents.parallel import Unfinished
 from cathgym.agents.policies import Policy, load_policy
 from cathgym.envs.observation import CONTROL_HZ
 from cathgym.envs.simulated import SimulatedEnv
-from cathgym.envs.task import SEEN_ARRIVAL_MM
+from cathgym.envs.task import RUPTURE_N, SEEN_SHARE
 from cathgym.errors import UserError, did_you_mean
 from cathgym.storage.csv import as_text
 from cathgym.storage.output import replacing
@@ -53,11 +53,16 @@ class Episode:
     def steps(self) -> int:
         return self.frames - 1
 
+    @property
+    def safe_success(self) -> bool:
+        return self.success and self.tip_force_n < RUPTURE_N
+
     def row(self, env_id: str) -> dict[str, Any]:
         """By the columns of `episodes.csv`."""
         fields = asdict(self)
         first = {"seed": self.seed, "scenario": self.scenario, "target": fields.pop("branch"), "success": self.success}
-        return first | {"steps": self.steps, "return": fields.pop("episode_return")} | fields | {"env": env_id}
+        last = {"safe_success": self.safe_success, "env": env_id}
+        return first | {"steps": self.steps, "return": fields.pop("episode_return")} | fields | last
 
 
 def write_rows(path: Path, rows: Iterable[dict[str, Any]]) -> None:
@@ -126,12 +131,13 @@ def play(env: gym.Env, policy: Policy, seed: int, watch: Watch | None = None) ->
 
 
 def play_traced(env: gym.Env, policy: Policy, seed: int, plotted: range) -> tuple[Episode, np.ndarray | None]:
-    """The episode and, if it will be plotted, the guidewire's true tip at each step followed by the target."""
+    """The episode and, if it will be plotted, the goal's true tip at each step followed by the target."""
     if seed not in plotted:
         return play(env, policy, seed), None
     tips: list[np.ndarray] = []
-    episode = play(env, policy, seed, lambda info: tips.append(info["true_points_mm"][0, 0]))
-    return episode, np.array([*tips, env.get_wrapper_attr("task").target_mm])
+    episode = play(env, policy, seed, lambda info: tips.append(info["true_points_mm"][:, 0] - info.get("motion_mm", 0)))
+    device = env.get_wrapper_attr("scenario").goal.index
+    return episode, np.array([*(pair[device] for pair in tips), env.get_wrapper_attr("task").target_mm])
 
 
 def _record(env: gym.Env, seed: int, infos: list[dict[str, Any]], way_mm: float, total: float) -> Episode:
@@ -140,9 +146,10 @@ def _record(env: gym.Env, seed: int, infos: list[dict[str, Any]], way_mm: float,
 
     task, scenario = env.get_wrapper_attr("task"), env.get_wrapper_attr("scenario")
     seen, true = series("points_mm")[:, :, 0], series("true_points_mm")[:, :, 0]
-    wire_found, arrived, out = series("found")[:, 0], series("is_success"), ~series("sheathed")
+    found, arrived, out = series("found"), series("is_success"), ~series("sheathed")
     errors = np.linalg.norm(seen - true, axis=2)
-    seems_there = wire_found & (np.linalg.norm(seen[:, 0] - task.target_mm, axis=1) <= SEEN_ARRIVAL_MM)
+    device, near_mm = scenario.goal.index, SEEN_SHARE * scenario.goal.within_mm
+    seems_there = found[:, device] & (np.linalg.norm(seen[:, device] - task.target_mm, axis=1) <= near_mm)
     return Episode(
         seed=seed,
         branch=task.branch,
@@ -156,7 +163,7 @@ def _record(env: gym.Env, seed: int, infos: list[dict[str, Any]], way_mm: float,
         wire_frames=int(out.sum()),
         wire_error_mm=float(errors[out, 0].sum() / max(out.sum(), 1)),
         catheter_error_mm=float(errors[:, 1].mean()) if env.get_wrapper_attr("devices") == 2 else None,
-        wire_lost=float((~wire_found[out]).sum() / max(out.sum(), 1)),
+        wire_lost=float((~found[out, 0]).sum() / max(out.sum(), 1)),
         scenario=scenario.name,
         target_along_mm=float(scenario.tree.along_mm[task.node]),
         episode_return=total,

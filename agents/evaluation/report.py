@@ -5,12 +5,14 @@ from pathlib import Path
 from typing import Any
 
 from cathgym.agents.evaluation.folder import LATEX, MARKDOWN, REPORT, SUMMARY
+from cathgym.envs.task import RUPTURE_N
 from cathgym.storage.documents import Table, html_figure, html_page, html_tag
 from cathgym.storage.output import write_whole
 
 # Each measure's heading, its factor and its decimals.
 COLUMNS = {
     "success": ("Success (%)", 100, 0),
+    "safe_success": (f"Success under {RUPTURE_N} N (%)", 100, 0),
     "time_s": ("Time (s)", 1, 1),
     "path_ratio": ("Path ratio", 1, 2),
     "wall_force_n": ("Wall force (N)", 1, 2),
@@ -20,13 +22,13 @@ PRECISE_FROM = 101  # episodes; with more, a whole percent could round a failure
 DEFINITIONS = (
     "Each cell is a mean over n episodes with its 95% interval: Wilson's for success, and Student's t otherwise. "
     "Time counts only the successes, and gives its own n. Path ratio is the share of the way to the target that was "
-    "covered. Forces are each episode's peak."
+    "covered. Forces are each episode's peak, and the second success counts only those with a lower tip force."
 )
 
 
 def _cell(measure: str, estimate: dict[str, Any]) -> str:
     _, factor, decimals = COLUMNS[measure]
-    decimals += measure == "success" and estimate["n"] >= PRECISE_FROM
+    decimals += measure.endswith("success") and estimate["n"] >= PRECISE_FROM
     mean, low, high = (
         None if estimate[key] is None else f"{factor * estimate[key]:.{decimals}f}"
         for key in ("mean", "ci_low", "ci_high")

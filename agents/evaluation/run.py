@@ -156,7 +156,7 @@ def _illustrate(
         trajectories = [figures.Trajectory(episode, path[:-1], path[-1]) for episode, path in paths]
         figures.draw_trajectories(env, trajectories, f"{summary['policy']} in {summary['env']}", plots)
     caption = (
-        f"The guidewire's true tip in the viewing plane, in the first {len(paths)} episodes. "
+        f"The true tip that must reach the target, in the viewing plane, in the first {len(paths)} episodes. "
         f"Up to {figures.MAX_PANELS} anatomies are shown, those with a failure first."
     )
     videos = {}

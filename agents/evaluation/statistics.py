@@ -9,9 +9,9 @@ import numpy as np
 from scipy import stats
 
 from cathgym.agents.evaluation.episodes import Episode
+from cathgym.envs.task import RUPTURE_N
 
 CONFIDENCE = 0.95
-RUPTURE_N = 1.5
 
 
 def wilson(successes: int, trials: int) -> tuple[float, float]:
@@ -43,6 +43,8 @@ def summarise(episodes: Sequence[Episode]) -> dict[str, Any]:
         "time_s": float(np.mean(times)) if times else None,
         "path_ratio": mean("path_ratio"),
         "wall_force_n": mean("wall_force_n"),
+        "tip_force_n": mean("tip_force_n"),
+        "safe_success_rate": mean("safe_success"),
         "safe_tip_force_rate": float(np.mean([episode.tip_force_n < RUPTURE_N for episode in episodes])),
         "false_arrival_rate": mean("false_arrival"),
         "wire_error_mm": mean("wire_error_mm", "wire_frames"),
@@ -62,12 +64,17 @@ def _estimate(values: Sequence[Any], least: float = 0.0, most: float = math.inf)
     return {"mean": mean, "ci_low": low, "ci_high": high, "n": count}
 
 
+def _share(count: int, total: int) -> dict[str, Any]:
+    low, high = wilson(count, total)
+    return {"mean": count / total, "ci_low": low, "ci_high": high, "n": total}
+
+
 def estimates(episodes: Sequence[Episode]) -> dict[str, dict[str, Any]]:
     """Each measure's `mean`, `ci_low`, `ci_high` and `n`. Time counts only the successes."""
     successes = [episode for episode in episodes if episode.success]
-    low, high = wilson(len(successes), len(episodes))
     return {
-        "success": {"mean": len(successes) / len(episodes), "ci_low": low, "ci_high": high, "n": len(episodes)},
+        "success": _share(len(successes), len(episodes)),
+        "safe_success": _share(sum(episode.safe_success for episode in successes), len(episodes)),
         "time_s": _estimate([episode.time_s for episode in successes]),
         "path_ratio": _estimate([episode.path_ratio for episode in episodes], most=1.0),
         "wall_force_n": _estimate([episode.wall_force_n for episode in episodes]),

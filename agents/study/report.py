@@ -7,7 +7,7 @@ from cathgym.agents.study.conditions import BUDGETED, BY_NAME
 from cathgym.agents.study.figures import CAPTIONS, draw_study
 from cathgym.agents.study.folder import StudyManifest
 from cathgym.agents.study.statistics import Row
-from cathgym.envs.task import SEEN_ARRIVAL_MM
+from cathgym.envs.task import SEEN_SHARE
 from cathgym.storage.documents import Table, html_figure, html_page, html_tag
 from cathgym.storage.output import write_whole
 
@@ -17,7 +17,7 @@ DEFINITIONS = (
     "Changes are paired by episode: image conditions against the same tracker on clean pixels, all others against true "
     "state. Time is the mean over successes. Path ratio is the share of the way to the target that was covered. "
     "Wall force is the mean of each episode's peak. A false arrival is an episode in which the observed tip came "
-    f"within {SEEN_ARRIVAL_MM} mm of the target while the true tip had not arrived."
+    f"within {SEEN_SHARE:.0%} of the goal's distance from the target while the true tip had not arrived."
 )
 
 

@@ -7,7 +7,7 @@ from pydantic import Field
 from cathgym.agents.evaluation.episodes import without_tracking
 from cathgym.storage.settings import Settings
 
-DEFAULT_STEPS = {"CathTrack-Phantom-v0": 1_200_000, "CathTrack-Arch-v0": 1_500_000}
+DEFAULT_STEPS = {"CathTrack-Phantom-v0": 1_200_000, "CathTrack-Arch-v0": 1_500_000, "CathTrack-Stroke-v0": 4_000_000}
 SLOW_STEPS = 200_000  # for SAC, and for any run on pixels
 
 # Errors that a deployed tracker adds to the fitted ones: a late camera, a rough calibration, short losses.
@@ -43,7 +43,7 @@ class Run(Settings):
     @property
     def env_settings(self) -> dict[str, Any]:
         """By default the fast engine, randomised, with fitted noise in place of the tracker."""
-        defaults = {"engine": "rod", "observation": "noisy", "randomise": True, "roadmap": "Arch" in self.env}
+        defaults = {"engine": "rod", "observation": "noisy", "randomise": True, "roadmap": "Phantom" not in self.env}
         settings = defaults | self.settings
         if settings["observation"] != "tracked":  # a tracker then serves only the final evaluation
             settings = without_tracking(settings)

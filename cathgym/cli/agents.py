@@ -47,7 +47,7 @@ def demo(
 
 
 def train(
-    env: Annotated[str, Argument(help="CathTrack-Phantom-v0 or CathTrack-Arch-v0.")],
+    env: Annotated[str, Argument(help=c.ENV_HELP)],
     out: Annotated[Path, Option(help="The run's folder. The same command resumes a stopped run.")],
     algo: Annotated[str, Option(help="ppo or sac.")] = "ppo",
     steps: Annotated[int | None, Option(min=1, show_default="tuned for the environment")] = None,
@@ -60,7 +60,7 @@ def train(
     noise: c.Noise = None,
     tracker: c.Tracker = None,
     segmenter: c.Segmenter = None,
-    roadmap: Annotated[bool | None, Option(help="Observe the route ahead.", show_default="on for Arch")] = None,
+    roadmap: Annotated[bool | None, Option(help="Observe the route ahead.", show_default="off for Phantom")] = None,
     testbed: Annotated[Path | None, Option(help="The output of 'testbed check', to train for that rig.")] = None,
     init: Annotated[str | None, Option(help="A run folder, or bundled, to go on from.")] = None,
     episodes: Annotated[

@@ -11,6 +11,7 @@ from typer import Argument, Option
 
 from cathgym.errors import UserError
 
+ENV_HELP = "CathTrack-Phantom-v0, CathTrack-Arch-v0 or CathTrack-Stroke-v0."
 POLICY_HELP = (
     "A run folder; bundled, scripted, push or random; FILE.py:NAME or module:NAME; or a Stable-Baselines3 .zip. "
     "A .zip is a pickle, and so runs code: use only one that you trust."
@@ -21,7 +22,7 @@ OWN = "the run's own, or else the phantom"
 NOT_SETTINGS = {"policy", "policies", "env", "episodes", "seed", "out", "videos", "vecnormalize", "only", "trackers"}
 NOT_SETTINGS |= {"workers", "scheduler", "progress"}
 
-EnvId = Annotated[str | None, Option("--env", help="CathTrack-Phantom-v0 or CathTrack-Arch-v0.", show_default=OWN)]
+EnvId = Annotated[str | None, Option("--env", help=ENV_HELP, show_default=OWN)]
 Policy = Annotated[str, Argument(help=POLICY_HELP)]
 VecNormalize = Annotated[str | None, Option(metavar="FILE", help=VECNORMALIZE_HELP)]
 Episodes = Annotated[int, Option(min=1, max=1_000_000)]
@@ -77,7 +78,7 @@ def env_settings(extra: list[str] | None, **given: Any) -> dict[str, Any]:
         try:
             settings[name] = json.loads(value)
         except ValueError:
-            raise UserError(f"--set {item!r} is not NAME=JSON, such as devices=1") from None
+            raise UserError(f"--set {item!r} is not NAME=JSON, such as devices=1 or phase='\"clot\"'") from None
     return {"observation": "noisy"} | settings if "noise" in settings else settings
 
 
@@ -91,6 +92,9 @@ def print_evaluation(summary: dict[str, Any], as_json: bool = False) -> None:
     )
     tracking = "".join(f", {name} {summary[name]}" for name in ("tracker", "segmenter") if summary.get(name))
     print(f"in {summary['env']}, scenario {summary['scenario']}{tracking}")
+    if "safe_success_rate" in summary:
+        safely = f"{summary['safe_success_rate']:.1%} success under 1.5 N"
+        print(f"mean peak tip force {summary['tip_force_n']:.2f} N; {safely}")
     if "wire_error_mm" in summary and summary["observation"] not in ("true", "frames"):
         catheter = "" if summary["catheter_error_mm"] is None else f", catheter {summary['catheter_error_mm']:.2f} mm"
         print(f"mean tip error: guidewire {summary['wire_error_mm']:.2f} mm{catheter}")

@@ -1,4 +1,4 @@
-"""scenario import, show and export."""
+"""scenario import, show, devices and export."""
 
 from pathlib import Path
 from typing import Annotated
@@ -8,6 +8,7 @@ from typer import Argument, Option
 from cathgym.cli import console as c
 from cathgym.errors import UserError
 
+SCENARIO_HELP = "A scenario file, phantom, arch-N, stroke-N or clot-N."
 app = c.group("Bring in your own anatomy, and look at scenarios.")
 
 
@@ -57,7 +58,7 @@ def import_(
 
 @app.command()
 def show(
-    scenario: Annotated[str, Argument(metavar="FILE", help="A scenario file, phantom, or arch-N.")],
+    scenario: Annotated[str, Argument(metavar="FILE", help=SCENARIO_HELP)],
     out: Annotated[Path | None, Option(help="A .png, .pdf or .svg.", show_default="the scenario's name, .png")] = None,
 ) -> None:
     """Draw a scenario."""
@@ -67,15 +68,45 @@ def show(
 
     loaded = load_scenario(scenario)
     out = out or free_name(Path(f"{Path(scenario).stem}.png"), "", PLOT)  # the picture that it came from may lie here
-    if out.suffix.lower() not in (".png", ".pdf", ".svg"):
-        raise UserError(f"{out} must end in .png, .pdf or .svg")
-    draw_scenario(loaded, out)
+    draw_scenario(loaded, _picture(out))
     print(f"wrote {out}: {len(loaded.tree.branches)} branches, {len(loaded.targets)} target stretches")
 
 
 @app.command()
+def devices(
+    scenario: Annotated[
+        str | None, Argument(metavar="[FILE]", help=SCENARIO_HELP, show_default="the whole library")
+    ] = None,
+    out: Annotated[Path | None, Option(help="Also draw them, in a .png, .pdf or .svg.")] = None,
+) -> None:
+    """List the library's devices, or a scenario's own."""
+    from cathgym.scenarios import load_scenario
+    from cathgym.scenarios.library import LIBRARY
+
+    if scenario is None:
+        found = {f"{role}: {name}": device for role, named in LIBRARY.items() for name, device in named.items()}
+    else:
+        found = dict(zip(LIBRARY, load_scenario(scenario).devices, strict=True))
+    for name, device in found.items():
+        bends = ", ".join(f"{s.bend_deg:.0f}° in {s.length_mm:.1f} mm" for s in device.sections if s.bend_deg)
+        stiffness = f"EI {device.sections[0].stiffness_n_mm2:.3g} to {device.stiffness_n_mm2:.4g} N mm²"
+        print(f"{name:<24} {device.diameter_mm:.2f} mm; {stiffness}; {bends or 'straight'}")
+    if out:
+        from cathgym.scenarios.plot import draw_devices
+
+        draw_devices(found, _picture(out))
+        print(f"wrote {out}")
+
+
+def _picture(path: Path) -> Path:
+    if path.suffix.lower() not in (".png", ".pdf", ".svg"):
+        raise UserError(f"{path} must end in .png, .pdf or .svg")
+    return path
+
+
+@app.command()
 def export(
-    scenario: Annotated[str, Argument(metavar="FILE", help="A scenario file, phantom, or arch-N.")],
+    scenario: Annotated[str, Argument(metavar="FILE", help=SCENARIO_HELP)],
     out: Annotated[Path, Option(help="A new or empty folder.")],
     policy: Annotated[
         str | None, Option(help="Also play one episode of this policy on true state, and export its trajectory.")

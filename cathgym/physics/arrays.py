@@ -115,17 +115,14 @@ def wall_table(tree: VesselTree) -> Walls:
 
 
 def device_table(scenario: Scenario) -> Devices:
-    each, sections = [], []
+    each = []
+    sections: list[tuple[float, ...]] = []
     for device in scenario.devices:
-        first, ends, shaft = len(sections), device.ends_mm, device.sections[-1]
-        for section, onward, far in zip(device.sections, (*device.sections[1:], shaft), ends, strict=True):
-            length, stiffness = section.length_mm, section.stiffness_n_mm2
-            growth = math.log(onward.stiffness_n_mm2 / stiffness) / length if section.tapered else 0.0
-            curvature = math.radians(section.bend_deg) / length
-            sections.append((far - length, far, section.diameter_mm / 2, stiffness, growth, curvature))
-        sections.append((ends[-1], np.inf, shaft.diameter_mm / 2, shaft.stiffness_n_mm2, 0.0, 0.0))
-        bends = [(far, section) for far, section in zip(ends, device.sections, strict=True) if section.bend_deg]
-        shaped = max((far for far, _ in bends), default=0.0)
-        tightest = min((s.length_mm / math.radians(abs(s.bend_deg)) for _, s in bends), default=np.inf)
-        each.append((first, len(sections), shaped, JOINT_RAD * tightest, MIN_INSERTION_MM, device.length_mm))
+        first, shaft, tightest = len(sections), device.sections[-1], 1e-9
+        for section, far, growth in zip(device.sections, device.ends_mm, device.growths, strict=True):
+            near, curvature = far - section.length_mm, math.radians(section.bend_deg) / section.length_mm
+            sections.append((near, far, section.diameter_mm / 2, section.stiffness_n_mm2, growth, curvature))
+            tightest = max(tightest, abs(curvature))
+        sections.append((far, np.inf, shaft.diameter_mm / 2, shaft.stiffness_n_mm2, 0.0, 0.0))
+        each.append((first, len(sections), device.shaped_mm, JOINT_RAD / tightest, MIN_INSERTION_MM, device.length_mm))
     return Devices(np.array(each, DEVICE), np.array(sections, SECTION))
