@@ -180,9 +180,9 @@ def load_policy(name: Any, env_id: str = PHANTOM, *, vecnormalize: Any = None) -
     """A policy with `env_settings`, `start(env, seed)` for after each reset, and a call on `(observation, info)`.
 
     Args:
-        name: a run folder; `bundled`, `scripted`, `push` or `random`; a Stable-Baselines3 or sb3-contrib model, or its
-            `.zip`, which is a pickle and so runs code; or a callable from observation to action with an optional
-            `reset()`, as an object, a class, FILE.py:NAME or module:NAME.
+        name: a run folder; `bundled`, `scripted`, `catheter-only`, `push` or `random`; a Stable-Baselines3 or
+            sb3-contrib model, or its `.zip`, which is a pickle and so runs code; or a callable from observation to action
+            with an optional `reset()`, as an object, a class, FILE.py:NAME or module:NAME.
         env_id: the environment that `bundled` has to suit.
         vecnormalize: a model's `VecNormalize`, or its file. A model that still has its environment needs none.
     """

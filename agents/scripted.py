@@ -1,51 +1,60 @@
-"""`scripted`: an operator with a roadmap, who advances, and after a wrong turn or a stall pulls back and tries anew."""
+"""An operator with a roadmap: advance, and after a wrong turn or a stall pull back and try in another way.
 
+It knows the anatomy and the target, and sees the devices only through `info["points_mm"]`. Its lengths are counted in
+hooks, the length of the wire's bent end, so that it suits an aorta and a brain alike.
+"""
+
+from dataclasses import dataclass
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 
+from cathgym.agents.roadmap import Place, Roadmap
 from cathgym.envs.observation import FULL_MOVE
-from cathgym.scenarios import Scenario
-from cathgym.scenarios.tree import rows_at
+from cathgym.trackers.types import CATHETER, GUIDEWIRE
 
 STEP_MM = float(FULL_MOVE[0])
-P = dict(astray=0.3, astray0=0.5, window=6.0, stall=1.2, stallr=3.0, back=0.4, backr=0.6, slow=0.7, slow0=1.0, zone=1.0, zoner=1.0,
-  look=1.0, lookr=0.5, aim=0.9, gain=3.0, spin=0.25, still=0.25, l0=0.2, l1=1.0, l2=3.0, l3=6.0, cruise=2.0, past=1.5, fast=0.9, caim=1.0, spinrate=0.6, turn=0.7, deep=0.15, slowmax=0.7, pull=0.4)
+LEAST_HOOK_MM, WIDE_MM = 6.0, 5.0  # a wider vessel than this radius counts as one of it
+ON_WAY_MM, ASTRAY_MM, ASTRAY_RADII = 0.3, 0.4, 0.3  # outside the wall of the way
+PATIENCE_HOOKS, PATIENCE_RADII = 1.3, 2.0  # of pushing with no progress
+CAREFUL_HOOKS, THROUGH_HOOKS, PAST_TARGET_HOOKS = 1.3, 2.0, 1.5
+SLACK_STEPS, MOST_PULLS = 12, 45
+FAR_BACK_EVERY, FAR_BACK_HOOKS = 8, 3.0  # after so many failures, the wrong turn may have been an earlier one
+AIMED, AIM_GAIN, SPIN = 0.92, 3.5, 0.7  # a tip turns until this cosine to the way ahead; or all the time, this fast
+TUCKED_MM = 25.0  # how far inside the catheter a wire that is not used stays
 
 
-class Roadmap:
-    """The way to the target and on beyond it, in the viewing plane, with a point every half millimetre."""
+@dataclass(frozen=True)
+class Attempt:
+    """One way of taking a fork. Lengths are in hooks, and pairs are ordered guidewire, catheter."""
 
-    def __init__(self, scenario: Scenario, target: int) -> None:
-        tree = scenario.tree
-        span = tree.spans[tree.branches[tree.branch_of[target]].name]
-        route = tree.route(span.stop - 1)
-        depths = tree.depth_mm[route]
-        self.depth_mm = np.arange(0, depths[-1], 0.5)
-        rows = rows_at(np.column_stack([scenario.project(tree.nodes_mm[route])[:, :2], tree.nodes_mm[route, 3]]), depths, self.depth_mm)
-        self.points_mm, self.radius_mm = rows[:, :2], rows[:, 2]
-        self.target_mm = tree.depth_mm[target]
-        joints = tree.parents[[span.start for span in tree.spans.values()][1:]]
-        on_route = joints[np.isin(joints, route)]
-        self.forks_mm = np.unique(tree.depth_mm[on_route])
-        self.turns_mm = depths[:-1][np.diff(tree.branch_of[route]) != 0]
+    lead: float = 1.3  # of the wire over the catheter
+    pace: float = 0.25  # in each step near a fork
+    look: float = 1.3  # ahead, for the point to aim at
+    spins: tuple[bool, ...] = (False, False)
+    senses: tuple[float, ...] = (1.0, 1.0)  # of turning
 
-    def index(self, depth_mm: float) -> int:
-        return min(max(int(depth_mm * 2), 0), len(self.depth_mm) - 1)
+    @classmethod
+    def drawn(cls, rng: np.random.Generator) -> "Attempt":
+        lead, pace, look = (rng.choice(each) for each in ((0.3, 0.7, 1.3, 2.5, 5), (0.15, 0.25, 0.35), (1.3, 2)))
+        return cls(lead, pace, look, tuple(rng.random(2) < 0.5), tuple(rng.choice([-1.0, 1.0], 2)))
 
-    def place(self, tip: np.ndarray, expected_mm: float) -> tuple[float, float, float]:
-        """How far along the way a tip is, how far outside its vessel, and that vessel's radius."""
-        near = slice(self.index(expected_mm - 60), self.index(expected_mm + 60) + 1)
-        gaps, depths, radii = np.hypot(*(self.points_mm[near] - tip).T), self.depth_mm[near], self.radius_mm[near]
-        off = np.abs(depths - expected_mm)
-        at = int(np.argmin(gaps + 0.1 * off + 0.5 * np.maximum(off - P["window"] - radii, 0)))
-        around = np.abs(depths - depths[at]) <= 2 * radii + 2
-        return float(depths[at]), float((gaps - radii)[around].min()), float(radii[at])
+
+class Progress:
+    """How far a device has been pushed since its tip last got farther."""
+
+    def __init__(self) -> None:
+        self.best_mm = self.pushed_mm = 0.0
+
+    def note(self, depth_mm: float, pushed_mm: float) -> None:
+        self.pushed_mm += max(pushed_mm, 0)
+        if depth_mm > self.best_mm + 0.5:
+            self.best_mm, self.pushed_mm = depth_mm, 0.0
 
 
 class Scripted:
-    leader = 0
+    leader = GUIDEWIRE
 
     def __init__(self) -> None:
         self.env_settings: dict[str, Any] = {}
@@ -53,103 +62,118 @@ class Scripted:
     def start(self, env: gym.Env, seed: int) -> None:
         self._rng, self._size = np.random.default_rng(seed), gym.spaces.flatdim(env.action_space)
         scenario = env.get_wrapper_attr("scenario")
-        self._map = Roadmap(scenario, env.get_wrapper_attr("task").node)
-        self._at = np.array([device.start_mm for device in scenario.devices], float)
-        wire = scenario.guidewire
-        self._reach = max([end for end, s in zip(wire.ends_mm, wire.sections) if s.bend_deg] + [6])
-        self._delivers = scenario.goal.index == 1
-        self._best, self._pushed, self._back_to, self._strayed, self._pulled = 0.0, 0.0, None, 0, 0
-        self._good = self._at[self.leader]
-        self._moved = np.zeros(2)
-        self._fork = -1e9
-        self._lead, self._turns, self._mode = P["cruise"] * self._reach, np.ones(2), "aim"
-        self._cbest, self._cpushed = 0.0, 0.0
-
-    def _retry(self, radius: float, stalled: bool) -> None:
-        rng, forks = self._rng, self._map.forks_mm
-        before = forks[forks <= self._good + radius]
-        fork = before[-1] if len(before) else self._good
-        if self._good - fork > 3 * self._reach + 4 * radius and rng.random() > P["deep"]:
-            fork = self._good
-        elif len(before) > 1 and rng.random() < P["deep"] and fork - before[-2] < 3 * self._reach + 4 * radius:
-            fork = before[-2]
-        self._fork = fork
-        radius = self._map.radius_mm[self._map.index(fork)]
-        self._back_to = min(fork, self._good) - rng.uniform(0, 2) * (P["back"] * self._reach + P["backr"] * radius) + 0.5 * radius
-        self._turns = rng.choice([-1, 1], 2) * rng.uniform(0, 1, 2)
-        self._lead = self._reach * rng.choice([P["l0"], P["l1"], P["l2"], P["l3"]])
-        u = rng.random()
-        self._mode = "spin" if u < P["spin"] else "still" if u < P["spin"] + P["still"] else "aim"
-        self._pulled = 0
+        self._roadmap = Roadmap(scenario, env.get_wrapper_attr("task").node)
+        self._hook_mm = max(scenario.guidewire.shaped_mm, LEAST_HOOK_MM)
+        self._delivers = self.leader != scenario.goal.index == CATHETER
+        self._depths_mm = np.array([device.start_mm for device in scenario.devices], float)
+        self._inserted_mm, self._moved_mm = self._depths_mm.copy(), np.zeros(2)  # as commanded
+        self._on_way_mm = self._depths_mm[self.leader]  # where the leading tip was last seen on the way
+        self._trouble_mm, self._failures = -np.inf, 0
+        self._attempt, self._progress = Attempt(), [Progress(), Progress()]
+        self._to_pull_mm, self._pulls = 0.0, 0
 
     def __call__(self, observation: np.ndarray, info: dict[str, Any]) -> np.ndarray:
-        points, found, roadmap, k = info["points_mm"], info["found"], self._map, self.leader
-        placed = [roadmap.place(points[d, 0], self._at[d] + 0.7 * self._moved[d]) for d in (0, 1)]
-        seen = found[1] or self._size == 2
-        self._at = np.array([placed[0][0], placed[1][0] if seen else self._at[1] + self._moved[1]])
-        at, outside, radius = placed[k]
-        astray = outside > P["astray"] * min(radius, 5) + P["astray0"]
-        self._strayed = self._strayed + 1 if astray else 0
-        if outside < 0.3:
-            self._good = at
-        self._best, self._pushed = (at, 0.0) if at > self._best + 0.5 else (self._best, self._pushed + max(self._moved[k], 0.5))
-        behind = self._at[1]
-        self._cbest, self._cpushed = (behind, 0.0) if behind > self._cbest + 0.5 else (self._cbest, self._cpushed + max(self._moved[1], 0))
-        patience = P["stall"] * self._reach + P["stallr"] * radius
-        parked = self._delivers and k == 0 and self._good >= min(roadmap.target_mm + P["past"] * self._reach, roadmap.depth_mm[-1] - 3)
-        beyond = self._delivers and k == 0 and self._good > roadmap.target_mm + 1
-        stalled = self._pushed > patience
-        parked = parked or (beyond and (astray or stalled))
-        if self._back_to is None:
-            if parked:
-                if self._cpushed > 3 * patience + 30:
-                    self._good = behind
-                    self._retry(radius, True)
-            elif self._strayed > 1 or stalled:
-                self._retry(radius, stalled)
-        out = found[0] or self._size == 2
-        lead = self._lead
-        if self._back_to is None and at - self._fork > 2 * self._lead + 2 * self._reach + 2 * radius:
-            self._mode, lead = "aim", P["cruise"] * self._reach
-        follow = (self._at[0] - self._at[1] - lead) / STEP_MM / 1.5
-        if self._back_to is not None:
-            self._pulled += 1
-            speed = -np.clip((at - self._back_to) / STEP_MM + 2 * astray, P["pull"], 1)
-            if (not astray and at <= self._back_to + 0.5 and self._pulled > 1) or self._pulled > 60 or (at < 10 and self._pulled > 3):
-                self._back_to = None
-            self._best, self._pushed, self._cbest, self._cpushed, self._strayed = at, 0.0, behind, 0.0, 0
-            other = np.clip(speed + follow, -1, 0 if astray else 1) if out else -1
-            action = [speed if out else 0, P["turn"] * self._turns[0], other, P["turn"] * self._turns[1]]
-            if k:
-                action = [speed, 0, speed, action[3]]
+        points, wire_is_out = info["points_mm"], bool(info["found"][GUIDEWIRE]) or self._size == 2
+        places = self._locate(points, bool(info["found"][CATHETER]))
+        place = places[self.leader]
+        radius_mm = min(place.radius_mm, WIDE_MM)
+        patience_mm = PATIENCE_HOOKS * self._hook_mm + PATIENCE_RADII * radius_mm
+        astray = place.outside_mm > ASTRAY_MM + ASTRAY_RADII * radius_mm
+        failed = astray or self._progress[self.leader].pushed_mm > patience_mm
+        parked = self._wire_is_parked(failed)
+        if parked:
+            failed = self._progress[CATHETER].pushed_mm > 5 * patience_mm
+        if failed and not self._to_pull_mm:
+            self._try_anew(place, stalled=not astray)
+        elif self._failures and place.depth_mm > self._trouble_mm + THROUGH_HOOKS * (self._hook_mm + radius_mm):
+            self._attempt, self._failures = Attempt(lead=max(self._attempt.lead, Attempt.lead)), 0
+        if self._to_pull_mm:
+            advances, turns = self._pull(place, astray, wire_is_out), self._pull_turns
         elif parked:
-            action = [-0.1 * (self._cpushed > patience) if out else 0.5, 0, np.clip((roadmap.target_mm + 2 - behind) / STEP_MM, -1, 1) if abs(roadmap.target_mm - behind) > 1 else .3, 0.5 * (self._cpushed > 8)]
+            advances, turns = self._deliver(wire_is_out, patience_mm)
         else:
-            turns = [self._turn(points[d], placed[d], d) for d in (0, 1)]
-            ahead = np.append(roadmap.turns_mm, self._fork) - at
-            zone = P["zone"] * self._reach + P["zoner"] * radius
-            careful = ((ahead < zone) & (ahead > -zone)).any()
-            speed = min((P["slow"] * radius + P["slow0"]) / STEP_MM, P["slowmax"]) if careful else min(P["fast"], (1.5 * radius + 1) / STEP_MM)
-            other = np.clip(speed + follow, -1, 1) if out else -0.5
-            action = [speed, turns[0], other, turns[1]]
-            if k:
-                action = [speed - found[0], 0, speed, turns[1]]
-        action = np.clip(action, -1, 1)
-        self._moved = action[::2] * STEP_MM
-        return action.astype(np.float32)[: self._size]
+            advances = self._push(place, wire_is_out)
+            turns = np.array([self._turn(points[device], places[device], device) for device in (0, 1)])
+        advances = np.clip(advances, -1, 1)
+        self._moved_mm = STEP_MM * advances
+        self._inserted_mm += self._moved_mm
+        return np.column_stack([advances, turns]).astype(np.float32).ravel()[: self._size]
 
-    def _turn(self, points: np.ndarray, placed: tuple[float, float, float], device: int) -> float:
-        way = np.copysign(1, self._turns[device])
-        if self._mode == "still":
-            return 0.0
-        if self._mode == "spin":
-            return way * P["spinrate"] * (device == self.leader)
-        at, _, radius = placed
-        ahead = self._map.points_mm[self._map.index(at + P["look"] * self._reach + P["lookr"] * radius)] - points[2]
-        heading = points[0] - points[2]
-        aim = float(ahead @ heading / (np.linalg.norm(ahead) * np.linalg.norm(heading) + 1e-9))
-        return way * float(np.clip((P["aim"] - aim) * P["gain"], 0, 1)) * (1 if device == self.leader else P["caim"])
+    def _locate(self, points: np.ndarray, catheter_is_seen: bool) -> list[Place]:
+        expected_mm = self._depths_mm + 0.7 * self._moved_mm
+        places = [self._roadmap.place(points[device, 0], expected_mm[device]) for device in (0, 1)]
+        unseen_mm = self._depths_mm[CATHETER] + self._moved_mm[CATHETER]
+        self._depths_mm[:] = places[GUIDEWIRE].depth_mm, places[CATHETER].depth_mm if catheter_is_seen else unseen_mm
+        if places[self.leader].outside_mm < ON_WAY_MM:
+            self._on_way_mm = places[self.leader].depth_mm
+        for device, progress in enumerate(self._progress):
+            progress.note(self._depths_mm[device], self._moved_mm[device])
+        return places
+
+    def _wire_is_parked(self, failed: bool) -> bool:
+        """Past the target, and as far as it need go or can go."""
+        roadmap = self._roadmap
+        far_mm = min(roadmap.target_mm + PAST_TARGET_HOOKS * self._hook_mm, roadmap.end_mm - 3)
+        return self._delivers and self._on_way_mm > roadmap.target_mm + 1 and (failed or self._on_way_mm >= far_mm)
+
+    def _try_anew(self, place: Place, stalled: bool) -> None:
+        rng = self._rng
+        self._attempt, self._failures, self._trouble_mm = Attempt.drawn(rng), self._failures + 1, self._on_way_mm
+        back = rng.choice([0.2, 0.4, 0.7, 1.1]) if self._failures % FAR_BACK_EVERY else FAR_BACK_HOOKS
+        self._to_pull_mm, self._pulls = back * (self._hook_mm + place.radius_mm), 0
+        self._pull_turns = rng.uniform(-SPIN, SPIN, 2) * rng.integers(2)
+        self._slack_at_mm = place.depth_mm - 1 if stalled else np.inf
+
+    def _pull(self, place: Place, astray: bool, wire_is_out: bool) -> np.ndarray:
+        """The length to pull counts from when the tip is back on the way, and moves."""
+        self._pulls += 1
+        slack = place.depth_mm > self._slack_at_mm and self._pulls < SLACK_STEPS
+        pulled_mm = STEP_MM if astray or slack else min(self._to_pull_mm, STEP_MM)
+        if not (astray or slack):
+            self._to_pull_mm -= pulled_mm
+        if self._pulls >= MOST_PULLS:
+            self._to_pull_mm = 0.0
+        self._progress = [Progress(), Progress()]
+        wire, catheter = self._with_follower(-pulled_mm / STEP_MM)
+        if self.leader == GUIDEWIRE and not wire_is_out:
+            return np.array([0.0, -1.0])
+        return np.array([wire, min(catheter, 0) if astray else catheter])
+
+    def _push(self, place: Place, wire_is_out: bool) -> np.ndarray:
+        forks_mm = np.append(self._roadmap.turns_mm, self._trouble_mm)
+        careful = np.abs(forks_mm - place.depth_mm).min() < CAREFUL_HOOKS * self._hook_mm + place.radius_mm
+        pace_mm = self._attempt.pace * self._hook_mm if careful else 1.5 * place.radius_mm + 1
+        advances = self._with_follower(min(pace_mm / STEP_MM, 1.0))
+        if self.leader == GUIDEWIRE and not wire_is_out:
+            advances[CATHETER] = -0.5
+        return advances
+
+    def _with_follower(self, advance: float) -> np.ndarray:
+        """The leader's advance, and the other device's to keep its distance."""
+        surplus_mm = self._depths_mm[GUIDEWIRE] - self._depths_mm[CATHETER] - self._attempt.lead * self._hook_mm
+        return np.array([advance, advance + surplus_mm / (1.5 * STEP_MM)])
+
+    def _deliver(self, wire_is_out: bool, patience_mm: float) -> tuple[np.ndarray, np.ndarray]:
+        """The catheter slides over the resting wire. If it sticks, it turns, and the wire is drawn taut."""
+        stuck = self._progress[CATHETER].pushed_mm > patience_mm
+        left_mm = self._roadmap.target_mm + 2 - self._depths_mm[CATHETER]
+        return np.array([-0.1 * stuck if wire_is_out else 0.5, left_mm / STEP_MM]), np.array([0, SPIN * stuck])
+
+    def _turn(self, points: np.ndarray, place: Place, device: int) -> float:
+        attempt = self._attempt
+        if attempt.spins[device]:
+            return attempt.senses[device] * SPIN
+        aim_mm = self._roadmap.point_at(place.depth_mm + attempt.look * self._hook_mm + place.radius_mm / 2)
+        ahead, heading = aim_mm - points[2], points[0] - points[2]
+        cosine = float(ahead @ heading / (np.hypot(*ahead) * np.hypot(*heading) + 1e-9))
+        return attempt.senses[device] * min(max((AIMED - cosine) * AIM_GAIN, 0.0), 1.0)
 
 
 class CatheterOnly(Scripted):
-    leader = 1
+    """The same operator steers the catheter, with the wire kept inside it. This shows what the wire is worth."""
+
+    leader = CATHETER
+
+    def _with_follower(self, advance: float) -> np.ndarray:
+        surplus_mm = self._inserted_mm[GUIDEWIRE] - self._inserted_mm[CATHETER] + TUCKED_MM
+        return np.array([advance - surplus_mm / STEP_MM, advance])

@@ -30,6 +30,8 @@ class Device(Settings):
     length_mm: float = Field(gt=0, le=3000)  # the most that can be inserted
     start_mm: float = Field(ge=MIN_INSERTION_MM)  # inserted at reset
     sections: tuple[Section, ...] = Field(min_length=1, max_length=MAX_SECTIONS)
+    # Added to the scenario's friction at the tip, while it is pushed along a wall with no other device ahead of it.
+    tip_friction: float = Field(default=0.0, ge=0, le=5)
 
     @property
     def diameter_mm(self) -> float:

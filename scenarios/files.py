@@ -78,7 +78,7 @@ def _device_table(device: Device) -> dict[str, Any]:
     for section in device.sections:
         sections.append(tomlkit.inline_table())
         sections[-1].update(section.model_dump(exclude_defaults=True))
-    return {"length_mm": device.length_mm, "start_mm": device.start_mm, "sections": sections}
+    return device.model_dump(exclude={"sections"}, exclude_defaults=True) | {"sections": sections}
 
 
 def scenario_toml(scenario: Scenario) -> str:

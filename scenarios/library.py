@@ -7,62 +7,67 @@ import math
 from typing import Any
 
 from cathgym.errors import UserError
-from cathgym.scenarios.devices import MIN_INSERTION_MM, Device, OneBendDevice, Section
+from cathgym.scenarios.devices import MIN_INSERTION_MM, SHAFT_MM, Device, OneBendDevice, Section
 from cathgym.storage.settings import validated
 
 WIRE_MM, SMALL_WIRE_MM, MICROWIRE_MM = 0.89, 0.46, 0.36  # 0.035, 0.018 and 0.014 in
 FIVE_FRENCH_MM, SMALL_CATHETER_MM, MICROCATHETER_MM = 1.67, 1.0, 0.75
 WIRE_N_MM2 = 520.0  # the "stiff" Amplatz wire of Harrison et al., 2011
-CATHETER_N_MM2 = 736.0  # stEVE's Simmons catheter
-WIRE_TIP_SHARE, CATHETER_TIP_SHARE = 0.1, 0.4  # of the shaft's stiffness
+CATHETER_MM, CATHETER_N_MM2 = 2.0, 736.0  # stEVE's Simmons catheter
+TIP_SHARE, SHAPED_TIP_SHARE = 0.2, 0.4  # of the shaft's stiffness; a catheter that must hold a shape has the second
+RIM_FRICTION = 0.7  # a catheter's end is a square-cut rim, which digs into a wall where a wire's round end slides
 LENGTH_MM = 1000.0  # until a scenario places the device
+Stretch = tuple[float, float]  # a length in mm, and its bend in degrees
 
 
-def _straight(length_mm: float) -> tuple[float, float]:
+def _straight(length_mm: float) -> Stretch:
     return length_mm, 0.0
 
 
-def _arc(bend_deg: float, radius_mm: float) -> tuple[float, float]:
+def _arc(bend_deg: float, radius_mm: float) -> Stretch:
     return round(math.radians(abs(bend_deg)) * radius_mm, 2), bend_deg
 
 
-def _device(diameter_mm: float, shaft: float, tip_share: float, taper_mm: float, *shape: tuple[float, float]) -> Device:
+def _sections(
+    diameter_mm: float, shaft: float, tip_share: float, taper_mm: float, shape: tuple[Stretch, ...]
+) -> tuple[Section, ...]:
     """A soft end of this shape, from the tip; then a taper to the shaft's stiffness."""
-    soft = {"diameter_mm": diameter_mm, "stiffness_n_mm2": round(shaft * tip_share, 2)}
-    sections = (
-        *(Section(length_mm=length_mm, bend_deg=bend_deg, **soft) for length_mm, bend_deg in shape),
-        Section(length_mm=taper_mm, tapered=True, **soft),
-        Section(length_mm=LENGTH_MM, diameter_mm=diameter_mm, stiffness_n_mm2=round(shaft, 2)),
+    soft = Section(length_mm=taper_mm, diameter_mm=diameter_mm, stiffness_n_mm2=round(shaft * tip_share, 2))
+    return (
+        *(soft.model_copy(update={"length_mm": float(mm), "bend_deg": float(deg)}) for mm, deg in shape),
+        soft.model_copy(update={"tapered": True}),
+        Section(length_mm=SHAFT_MM, diameter_mm=diameter_mm, stiffness_n_mm2=round(shaft, 2)),
     )
+
+
+def _wire(diameter_mm: float, *shape: Stretch) -> Device:
+    """A rod's stiffness goes with the fourth power of its diameter."""
+    sections = _sections(diameter_mm, WIRE_N_MM2 * (diameter_mm / WIRE_MM) ** 4, TIP_SHARE, 40, shape)
     return Device(length_mm=LENGTH_MM, start_mm=MIN_INSERTION_MM, sections=sections)
 
 
-def _wire(diameter_mm: float, *shape: tuple[float, float]) -> Device:
-    """A rod's stiffness goes with the fourth power of its diameter."""
-    return _device(diameter_mm, WIRE_N_MM2 * (diameter_mm / WIRE_MM) ** 4, WIRE_TIP_SHARE, 40, *shape)
+def _catheter(diameter_mm: float, tip_share: float, *shape: Stretch) -> Device:
+    sections = _sections(diameter_mm, CATHETER_N_MM2 * (diameter_mm / CATHETER_MM) ** 4, tip_share, 30, shape)
+    return Device(length_mm=LENGTH_MM, start_mm=MIN_INSERTION_MM, sections=sections, tip_friction=RIM_FRICTION)
 
 
-def _catheter(diameter_mm: float, *shape: tuple[float, float], tip_share: float = CATHETER_TIP_SHARE) -> Device:
-    return _device(diameter_mm, CATHETER_N_MM2 * (diameter_mm / 2.0) ** 4, tip_share, 30, *shape)
-
-
+SIMMONS = _straight(5), _arc(-60, 25), _straight(10), _arc(20, 20), _straight(5), _arc(185, 6)
+HEADHUNTER = _straight(4), _arc(50, 12), _straight(10), _arc(-45, 40)
 LIBRARY = {
     "guidewire": {
         "straight": _wire(WIRE_MM, _straight(20)),
-        "angled": _wire(WIRE_MM, _arc(100, 8), _straight(6)),
+        "angled": _wire(WIRE_MM, _arc(85, 10), _straight(6)),
         "j": _wire(WIRE_MM, _straight(2), _arc(180, 3), _straight(10)),
-        "small": _wire(SMALL_WIRE_MM, _arc(100, 6), _straight(10)),
-        "microwire": _wire(MICROWIRE_MM, _arc(80, 4), _straight(14)),
+        "small": _wire(SMALL_WIRE_MM, _arc(90, 6), _straight(10)),
+        "microwire": _wire(MICROWIRE_MM, _arc(90, 4), _straight(10)),
     },
     "catheter": {
-        "vertebral": _catheter(FIVE_FRENCH_MM, _straight(6), _arc(60, 12), _straight(5)),
-        "headhunter": _catheter(FIVE_FRENCH_MM, _straight(4), _arc(50, 12), _straight(10), _arc(-45, 40)),
-        "simmons": _catheter(
-            FIVE_FRENCH_MM,
-            *(_straight(5), _arc(-60, 25), _straight(10), _arc(20, 20), _straight(5), _arc(185, 6)),
-        ),
-        "small": _catheter(SMALL_CATHETER_MM, _straight(3), _arc(75, 10), _straight(4)),
-        "microcatheter": _catheter(MICROCATHETER_MM, _straight(20), tip_share=0.2),
+        "guide": _catheter(FIVE_FRENCH_MM, TIP_SHARE, _straight(4), _arc(25, 12), _straight(5)),
+        "vertebral": _catheter(FIVE_FRENCH_MM, SHAPED_TIP_SHARE, _straight(6), _arc(45, 12), _straight(5)),
+        "headhunter": _catheter(FIVE_FRENCH_MM, SHAPED_TIP_SHARE, *HEADHUNTER),
+        "simmons": _catheter(FIVE_FRENCH_MM, SHAPED_TIP_SHARE, *SIMMONS),
+        "small": _catheter(SMALL_CATHETER_MM, SHAPED_TIP_SHARE, _straight(3), _arc(45, 10), _straight(4)),
+        "microcatheter": _catheter(MICROCATHETER_MM, TIP_SHARE, _straight(20)),
     },
 }
 
@@ -84,7 +89,7 @@ def make_device(role: str, wanted: Any, placed_as: Device) -> Device:
             raise UserError(f"{role} has both a name and sections: keep one")
         if (key := str(name).lower()) not in known:
             raise UserError(f"{role} {name!r} is not one of {', '.join(known)}")
-        table["sections"] = known[key].sections
+        table = {"sections": known[key].sections, "tip_friction": known[key].tip_friction} | table
     if "sections" in table:
         return validated(Device, table, role)
     return validated(OneBendDevice, table, role).in_sections()

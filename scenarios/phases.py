@@ -18,7 +18,7 @@ class Phase(NamedTuple):
 
 
 PHASES = {
-    "access": Phase("angled", "vertebral", 0.1, Goal(device="catheter", within_mm=5), 200.0),
+    "access": Phase("angled", "guide", 0.1, Goal(device="catheter", within_mm=5), 200.0),
     "clot": Phase("microwire", "microcatheter", 0.05, Goal(device="catheter", within_mm=3), 100.0),
 }
 

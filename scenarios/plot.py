@@ -17,7 +17,7 @@ from cathgym.storage.output import write_figure
 
 PLOT = "scenario plot"  # the kind that its file is marked as
 DEVICE_PLOT = "device plot"
-DEVICES_IN_A_ROW, DEVICE_WIDTH_MM, SHAFT_SHOWN_MM, DRAWN_STEP_MM = 5, 50.0, 55.0, 0.1
+DEVICES_IN_A_ROW, DEVICE_WIDTH_MM, SHAFT_SHOWN_MM, DRAWN_STEP_MM = 6, 50.0, 55.0, 0.1
 STIFFNESS_SHOWN = (0.3, 1000)
 MARK_STEPS_MM, MAX_MARKS = (10, 20, 50, 100, 200, 500, 1000), 60
 NAME_POINTS, LETTER_POINTS = 8, 5.2  # a name's height, and the width of a letter
@@ -85,6 +85,8 @@ def draw_devices(devices: dict[str, Device], path: Path) -> None:
         axes.autoscale_view()
         axes.set(aspect="equal", xlabel="mm")
         axes.set_title(name, fontsize=10, parse_math=False)
+    for unused in grid.flat[len(devices) :]:
+        unused.set_visible(False)
     figure.colorbar(dots, ax=grid, label="bending stiffness (N mm²)", shrink=0.6)
     write_figure(path, figure, DEVICE_PLOT, dpi=90)
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from cathgym.agents.baselines import Scripted
+from cathgym.agents.scripted import Scripted
 from cathgym.envs.simulated import SimulatedEnv
 from cathgym.imaging.backgrounds import Background
 from cathgym.imaging.synthetic.clips import drawn_clip, empty_clip, injection_clip

@@ -13,7 +13,8 @@ from cathgym.errors import UserError
 
 ENV_HELP = "CathTrack-Phantom-v0, CathTrack-Arch-v0 or CathTrack-Stroke-v0."
 POLICY_HELP = (
-    "A run folder; bundled, scripted, push or random; FILE.py:NAME or module:NAME; or a Stable-Baselines3 .zip. "
+    "A run folder; bundled, scripted, catheter-only, push or random; "
+    "FILE.py:NAME or module:NAME; or a Stable-Baselines3 .zip. "
     "A .zip is a pickle, and so runs code: use only one that you trust."
 )
 VECNORMALIZE_HELP = "The VecNormalize file of a .zip, which is a pickle too; or none."

@@ -50,6 +50,7 @@ DEVICE = record_type(
     stop=int,
     shaped=float,  # the length behind the tip that holds all its bends
     spacing=float,  # the longest rod segment that follows them
+    tip_friction=float,
     shortest=float,  # the limits of insertion
     longest=float,
 )
@@ -124,5 +125,6 @@ def device_table(scenario: Scenario) -> Devices:
             sections.append((near, far, section.diameter_mm / 2, section.stiffness_n_mm2, growth, curvature))
             tightest = max(tightest, abs(curvature))
         sections.append((far, np.inf, shaft.diameter_mm / 2, shaft.stiffness_n_mm2, 0.0, 0.0))
-        each.append((first, len(sections), device.shaped_mm, JOINT_RAD / tightest, MIN_INSERTION_MM, device.length_mm))
+        shape, limits = (device.shaped_mm, JOINT_RAD / tightest), (MIN_INSERTION_MM, device.length_mm)
+        each.append((first, len(sections), *shape, device.tip_friction, *limits))
     return Devices(np.array(each, DEVICE), np.array(sections, SECTION))

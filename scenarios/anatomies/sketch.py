@@ -21,6 +21,7 @@ BODY_GROWTH = (0.58, 0.68, 0.8, 0.93, 1.0)
 HEAD_GROWTH = (0.86, 0.91, 0.95, 0.98, 1.0)  # the head and its arteries are nearly grown by school age
 MIDLINE_MM = -9.0  # the arch's apex lies to the left of the windpipe
 TRIES = 8
+INSIDE_SHARE = 0.8  # of its parent's radius: how far from the centreline a vessel may start
 MAX_ROWS, MAX_BRANCHES = 6000, 40
 
 
@@ -69,10 +70,17 @@ class Sketch:
         self._starts[new + 1] = self._starts[new] + len(rows)
         self._rows[self._starts[new] : self._starts[new + 1]] = rows
         self._parents[new] = -1 if parent is None else self._names.index(parent)
-        if not (gentle and stands_clear(self._rows, self._tubes, self._boxes, new)):
+        if not (gentle and self._starts_inside(new) and stands_clear(self._rows, self._tubes, self._boxes, new)):
             raise Misfit(name)
         self._names.append(name)
         return rows
+
+    def _starts_inside(self, vessel: int) -> bool:
+        if (parent := self._parents[vessel]) < 0:
+            return True
+        rows, start = self._rows[self._starts[parent] : self._starts[parent + 1]], self._rows[self._starts[vessel]]
+        nearest = rows[nearest_row(rows, start)]
+        return bool(math.dist(nearest[:3], start[:3]) < INSIDE_SHARE * nearest[3])
 
     def fit(self, draw: Callable[..., Drawn], *arguments: object) -> Drawn:
         """Calls `draw(self, *arguments)` until its vessels fit. It gives up where earlier ones leave no room."""

@@ -545,9 +545,11 @@ def _rest_on_ridge(model: Model, nodes: np.ndarray, i: int, ridge: Record, syste
 
 
 @kernel
-def _touch(model: Model, nodes: np.ndarray, beam: np.ndarray, system: System, contacts: np.ndarray) -> float:
+def _touch(model: Model, rod: Rod, beam: np.ndarray, system: System, contacts: np.ndarray) -> float:
     """Add wall contact and Coulomb friction, and fill in `contacts`. Returns the deepest penetration."""
     walls, segments, band, sides = model.walls, model.walls.segments, system.band, system.sides
+    nodes, foremost = rod.nodes[: rod.state.count], int(rod.state.inserted[1] >= rod.state.inserted[0])
+    tip_friction = model.devices.each[foremost].tip_friction
     deepest, last_gap, last_owner = 0.0, 0.0, 0
     for i in range(1, len(nodes)):
         node, wall, ridge = nodes[i], contacts[i, WALL], contacts[i, RIDGE]
@@ -567,7 +569,8 @@ def _touch(model: Model, nodes: np.ndarray, beam: np.ndarray, system: System, co
         if node.normal_force > 0 and gap < FRICTION_GAP_MM:
             normal = _unit(normal)
             slip = _across(_slid(node), normal)
-            hold = _hold(model.settings.friction * node.normal_force, slip)
+            digs_in = i == len(nodes) - 1 and _dot(slip, _get(nodes[i - 1].tangent)) > 0
+            hold = _hold((model.settings.friction + tip_friction * digs_in) * node.normal_force, slip)
             _push(sides, i, FORCE, -hold, slip)
             _add_block(band, i, i, hold, -hold, normal)
         # The ridge between two vessels could slip between nodes, so test between them too.
@@ -763,7 +766,7 @@ def _settle(model: Model, rod: Rod, last: bool, retreating: bool) -> bool:
     moved, limit, share, last_move = np.inf, MAX_MOVE_MM * settings.scale, 1.0, np.empty(3 * n)
     for iteration in range(usual + EXTRA_ITERATIONS):
         band[:], sides[:] = 0.0, 0.0
-        deepest = _touch(model, nodes, beam, system, contacts)
+        deepest = _touch(model, rod, beam, system, contacts)
         overdue = iteration >= usual
         if deepest < allowed and (moved < tolerance or overdue):
             _keep_forces(now, pressed)
