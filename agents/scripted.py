@@ -19,10 +19,10 @@ LEAST_HOOK_MM, WIDE_MM = 6.0, 5.0  # a wider vessel than this radius counts as o
 ON_WAY_MM, ASTRAY_MM, ASTRAY_RADII = 0.3, 0.4, 0.3  # outside the wall of the way
 PATIENCE_HOOKS, PATIENCE_RADII = 1.3, 2.0  # of pushing with no progress
 CAREFUL_HOOKS, THROUGH_HOOKS, PAST_TARGET_HOOKS = 1.3, 2.0, 1.5
-SLACK_STEPS, MOST_PULLS = 12, 45
+MOST_PULLS = 45
 FAR_BACK_EVERY, FAR_BACK_HOOKS = 8, 3.0  # after so many failures, the wrong turn may have been an earlier one
 AIMED, AIM_GAIN, SPIN = 0.92, 3.5, 0.7  # a tip turns until this cosine to the way ahead; or all the time, this fast
-TUCKED_MM = 25.0  # how far inside the catheter a wire that is not used stays
+TUCKED_MM = 80.0  # inside the catheter, for a wire that is not used. Nearer, its bend would steer the catheter's end
 
 
 @dataclass(frozen=True)
@@ -84,11 +84,11 @@ class Scripted:
         if parked:
             failed = self._progress[CATHETER].pushed_mm > 5 * patience_mm
         if failed and not self._to_pull_mm:
-            self._try_anew(place, stalled=not astray)
+            self._try_anew(place)
         elif self._failures and place.depth_mm > self._trouble_mm + THROUGH_HOOKS * (self._hook_mm + radius_mm):
             self._attempt, self._failures = Attempt(lead=max(self._attempt.lead, Attempt.lead)), 0
         if self._to_pull_mm:
-            advances, turns = self._pull(place, astray, wire_is_out), self._pull_turns
+            advances, turns = self._pull(astray, wire_is_out), self._pull_turns
         elif parked:
             advances, turns = self._deliver(wire_is_out, patience_mm)
         else:
@@ -116,20 +116,18 @@ class Scripted:
         far_mm = min(roadmap.target_mm + PAST_TARGET_HOOKS * self._hook_mm, roadmap.end_mm - 3)
         return self._delivers and self._on_way_mm > roadmap.target_mm + 1 and (failed or self._on_way_mm >= far_mm)
 
-    def _try_anew(self, place: Place, stalled: bool) -> None:
+    def _try_anew(self, place: Place) -> None:
         rng = self._rng
         self._attempt, self._failures, self._trouble_mm = Attempt.drawn(rng), self._failures + 1, self._on_way_mm
         back = rng.choice([0.2, 0.4, 0.7, 1.1]) if self._failures % FAR_BACK_EVERY else FAR_BACK_HOOKS
         self._to_pull_mm, self._pulls = back * (self._hook_mm + place.radius_mm), 0
         self._pull_turns = rng.uniform(-SPIN, SPIN, 2) * rng.integers(2)
-        self._slack_at_mm = place.depth_mm - 1 if stalled else np.inf
 
-    def _pull(self, place: Place, astray: bool, wire_is_out: bool) -> np.ndarray:
-        """The length to pull counts from when the tip is back on the way, and moves."""
+    def _pull(self, astray: bool, wire_is_out: bool) -> np.ndarray:
+        """The length to pull counts from when the tip is back on the way."""
         self._pulls += 1
-        slack = place.depth_mm > self._slack_at_mm and self._pulls < SLACK_STEPS
-        pulled_mm = STEP_MM if astray or slack else min(self._to_pull_mm, STEP_MM)
-        if not (astray or slack):
+        pulled_mm = STEP_MM if astray else min(self._to_pull_mm, STEP_MM)
+        if not astray:
             self._to_pull_mm -= pulled_mm
         if self._pulls >= MOST_PULLS:
             self._to_pull_mm = 0.0

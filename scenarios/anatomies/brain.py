@@ -29,7 +29,8 @@ def _middle_cerebral(sketch: Sketch, side: str, terminus: np.ndarray) -> None:
         (0.6 * length, 1.5 + 0.6 * length * rise + bow, -0.6 * length * ahead + u(-1.5, 1.5), radius),
         (length, 1.5 + length * rise, -length * ahead, 0.95 * radius),
     ]
-    fork = sketch.add(name, f"{side} internal carotid", offsets(terminus, side, body.head_size, controls))[-1]
+    rows = sketch.add(name, f"{side} internal carotid", offsets(terminus, side, body.head_size, controls))
+    fork = rows[-1]
     # Both divisions turn up and back over the insula.
     courses = {
         "superior": [(3.5, u(2.5, 5), u(-2.5, 0)), (u(5, 8), 12, u(-2, 2)), (u(5, 9), 21, u(3, 8)), (9, 27, 14)],
@@ -39,6 +40,17 @@ def _middle_cerebral(sketch: Sketch, side: str, terminus: np.ndarray) -> None:
         wide = max(radius * u(0.62, 0.85), MIN_M2_MM)
         controls = [(0, 0, 0, fork[3]), *((*point, wide) for point in course)]
         sketch.add(f"{side} M2 {division}", name, offsets(fork, side, body.head_size, controls))
+    sketch.fit(_anterior_temporal, side, rows)
+
+
+def _anterior_temporal(sketch: Sketch, side: str, middle_cerebral: np.ndarray) -> None:
+    """It leaves the M1 segment forward and down, and is the usual wrong turn there."""
+    u, body = sketch.between, sketch.physique
+    radius = max(body.calibre * u(0.6, 0.9), MIN_TWIG_MM)
+    origin = middle_cerebral[int(len(middle_cerebral) * u(0.3, 0.55))]
+    course = [(u(2, 4), u(-3, -1), u(-3.5, -1.5)), (u(6, 9), u(-8, -4), u(-8, -5)), (14, u(-14, -8), -10)]
+    controls = [(0, 0, 0, 1.4 * radius), *((*point, radius) for point in course)]
+    sketch.add(f"{side} anterior temporal", f"{side} middle cerebral", offsets(origin, side, body.head_size, controls))
 
 
 def _anterior_cerebral(sketch: Sketch, side: str, terminus: np.ndarray) -> None:

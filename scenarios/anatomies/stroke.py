@@ -73,9 +73,10 @@ def _beyond(patient: Patient, root: str) -> VesselTree:
 
 
 def _in_brain(tree: VesselTree, side: str) -> tuple[Target, ...]:
-    targets = []
-    for part in ("middle cerebral", "M2 superior", "M2 inferior"):
-        length_mm = float(tree.along_mm[tree.spans[f"{side} {part}"]][-1])
-        to_mm = length_mm if part == "middle cerebral" else length_mm - CLEAR_OF_ENDS_MM
-        targets.append(Target(branch=f"{side} {part}", from_mm=min(CLEAR_OF_ENDS_MM, to_mm), to_mm=to_mm))
-    return tuple(targets)
+    """The far half of the M1 segment, and both M2 divisions."""
+    m1, *m2s = (f"{side} {part}" for part in ("middle cerebral", "M2 superior", "M2 inferior"))
+    ends_mm = {name: float(tree.along_mm[tree.spans[name]][-1]) for name in (m1, *m2s)}
+    return (
+        Target(branch=m1, from_mm=ends_mm[m1] / 2, to_mm=ends_mm[m1]),
+        *(Target(branch=name, from_mm=CLEAR_OF_ENDS_MM, to_mm=ends_mm[name] - CLEAR_OF_ENDS_MM) for name in m2s),
+    )

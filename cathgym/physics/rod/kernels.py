@@ -118,9 +118,11 @@ STICK_MM = 0.04  # slip below this counts as sticking
 DRAG_N_MM = 2e-4  # conditions the solve without moving its fixed point
 STRETCH_OVER_BEND, STRETCH_OVER_WALL = 1e3, 3e4  # a segment is this much stiffer than whatever else acts on it
 SUBSTEP_MM, SUBSTEP_RAD, MAX_MOVE_MM = 2.4, 0.45, 2.5
+SUBSTEP_SEGMENTS = 1.2  # of the tip's, at most
 MAX_TWIST_RAD, MAX_CORRELATION = 0.5, 0.9  # bound the twist steps where a tip is about to whip
 OVERSHOOT = 0.43  # of the greatest penetration
 EXTRA_ITERATIONS, SHRINK = 30, 0.85  # for a rod that is still in the wall, with ever smaller moves
+SURE_ITERATIONS, TIP_LEAP_N, WALL_LEAP_N = 12, 0.4, 1.5  # more iterations, for a force that rose so much in a step
 ROUGH_TOLERANCE, ROUGH_ITERATIONS = 4, 0.5  # factors for the substeps that are not seen
 RETREAT_ALLOWANCE = 0.25  # more penetration, since a jammed rod must still be free to back out
 JAM_FACTOR = 1.5  # times the drive's force: a rod that is still in the wall under this push will not come out
@@ -688,6 +690,11 @@ def _keep_forces(now: Record, pressed: np.ndarray) -> None:
 
 
 @small
+def _has_leapt(now: Record, pressed: np.ndarray) -> bool:
+    return pressed[-1] > now.tip_force + TIP_LEAP_N or pressed.max() > 1.5 * now.wall_force + WALL_LEAP_N
+
+
+@small
 def _keep_moments(rod: Rod, joints: np.ndarray) -> None:
     """The elastic part of each joint's moment, for the next substep's damping."""
     viscosity = rod.state.viscosity
@@ -768,8 +775,11 @@ def _settle(model: Model, rod: Rod, last: bool, retreating: bool) -> bool:
         band[:], sides[:] = 0.0, 0.0
         deepest = _touch(model, rod, beam, system, contacts)
         overdue = iteration >= usual
-        if deepest < allowed and (moved < tolerance or overdue):
-            _keep_forces(now, pressed)
+        # A rod that has not come to rest overstates its forces, so a sudden rise is made sure of.
+        in_doubt = overdue and last and iteration < usual + SURE_ITERATIONS and _has_leapt(now, pressed)
+        if deepest < allowed and (moved < tolerance or (overdue and not in_doubt)):
+            if last:
+                _keep_forces(now, pressed)
             if now.viscosity:
                 _bend(model, rod, beam, system, joints)
                 _keep_moments(rod, joints)
@@ -893,7 +903,7 @@ def advance_rod(
 ) -> None:
     """One control step, in substeps. `settings` and `state` are arrays of one record each."""
     model, rod = Model(walls, devices, settings[0]), Rod(nodes, state[0])
-    size = max(abs(advance[0]), abs(advance[1])) / (SUBSTEP_MM * model.settings.scale)
+    size = max(abs(advance[0]), abs(advance[1])) / min(SUBSTEP_MM, SUBSTEP_SEGMENTS * model.settings.scale * TIP_SPACING_MM)
     substeps = int(max(size, abs(rotate[0]) / SUBSTEP_RAD, abs(rotate[1]) / SUBSTEP_RAD)) + 1
     rod.state.viscosity = model.settings.damping * substeps
     advance, rotate, states = advance / substeps, rotate / substeps, (state, state.copy())
