@@ -26,4 +26,9 @@ class Push(Random):
         return np.array([1, 0, 1, 0], np.float32)[: self._size]
 
 
-BASELINES = {"scripted": Scripted, "catheter-only": CatheterOnly, "push": Push, "random": Random}
+BASELINES: dict[str, type[Scripted | Random]] = {
+    "scripted": Scripted,
+    "catheter-only": CatheterOnly,
+    "push": Push,
+    "random": Random,
+}

@@ -149,7 +149,11 @@ class StoredPolicy:
 
 
 def policy_folder(name: str | Path, env_id: str) -> Path:
-    return BUNDLED / BUNDLED_FOR.get(env_id.removeprefix("cathgym:"), "phantom") if name == "bundled" else Path(name)
+    if name != "bundled":
+        return Path(name)
+    if "Stroke" in env_id:
+        raise UserError(f"no policy is bundled for {env_id}: name scripted, or train one with 'cathgym train'")
+    return BUNDLED / BUNDLED_FOR.get(env_id.removeprefix("cathgym:"), "phantom")
 
 
 def seed_folders(folder: Path) -> list[Path]:
@@ -181,8 +185,8 @@ def load_policy(name: Any, env_id: str = PHANTOM, *, vecnormalize: Any = None) -
 
     Args:
         name: a run folder; `bundled`, `scripted`, `catheter-only`, `push` or `random`; a Stable-Baselines3 or
-            sb3-contrib model, or its `.zip`, which is a pickle and so runs code; or a callable from observation to action
-            with an optional `reset()`, as an object, a class, FILE.py:NAME or module:NAME.
+            sb3-contrib model, or its `.zip`, which is a pickle and so runs code; or a callable from observation to
+            action with an optional `reset()`, as an object, a class, FILE.py:NAME or module:NAME.
         env_id: the environment that `bundled` has to suit.
         vecnormalize: a model's `VecNormalize`, or its file. A model that still has its environment needs none.
     """

@@ -17,11 +17,14 @@ from cathgym.trackers.types import CATHETER, GUIDEWIRE
 STEP_MM = float(FULL_MOVE[0])
 LEAST_HOOK_MM, WIDE_MM = 6.0, 5.0  # a wider vessel than this radius counts as one of it
 ON_WAY_MM, ASTRAY_MM, ASTRAY_RADII = 0.3, 0.4, 0.3  # outside the wall of the way
-PATIENCE_HOOKS, PATIENCE_RADII = 1.3, 2.0  # of pushing with no progress
+PATIENCE_HOOKS, PATIENCE_RADII = 2.0, 2.0  # of pushing with no progress
 CAREFUL_HOOKS, THROUGH_HOOKS, PAST_TARGET_HOOKS = 1.3, 2.0, 1.5
 MOST_PULLS = 45
-FAR_BACK_EVERY, FAR_BACK_HOOKS = 8, 3.0  # after so many failures, the wrong turn may have been an earlier one
+FAR_BACK_EVERY, FAR_BACK_HOOKS = 20, 3.0  # after so many failures, the wrong turn may have been an earlier one
 AIMED, AIM_GAIN, SPIN = 0.92, 3.5, 0.7  # a tip turns until this cosine to the way ahead; or all the time, this fast
+# What an attempt is drawn from, in hooks: the fields of `Attempt`, and how far to pull back before it.
+LEADS, PACES, LOOKS, BACKS = (0.5, 1.3, 2.5, 5), (0.15, 0.25, 0.35), (1.3, 2), (0.2, 0.4, 0.7, 1.1)
+SPIN_SHARE = 0.5
 TUCKED_MM = 80.0  # inside the catheter, for a wire that is not used. Nearer, its bend would steer the catheter's end
 
 
@@ -37,8 +40,8 @@ class Attempt:
 
     @classmethod
     def drawn(cls, rng: np.random.Generator) -> "Attempt":
-        lead, pace, look = (rng.choice(each) for each in ((0.3, 0.7, 1.3, 2.5, 5), (0.15, 0.25, 0.35), (1.3, 2)))
-        return cls(lead, pace, look, tuple(rng.random(2) < 0.5), tuple(rng.choice([-1.0, 1.0], 2)))
+        lead, pace, look = (rng.choice(each) for each in (LEADS, PACES, LOOKS))
+        return cls(lead, pace, look, tuple(rng.random(2) < SPIN_SHARE), tuple(rng.choice([-1.0, 1.0], 2)))
 
 
 class Progress:
@@ -119,7 +122,7 @@ class Scripted:
     def _try_anew(self, place: Place) -> None:
         rng = self._rng
         self._attempt, self._failures, self._trouble_mm = Attempt.drawn(rng), self._failures + 1, self._on_way_mm
-        back = rng.choice([0.2, 0.4, 0.7, 1.1]) if self._failures % FAR_BACK_EVERY else FAR_BACK_HOOKS
+        back = rng.choice(BACKS) if self._failures % FAR_BACK_EVERY else FAR_BACK_HOOKS
         self._to_pull_mm, self._pulls = back * (self._hook_mm + place.radius_mm), 0
         self._pull_turns = rng.uniform(-SPIN, SPIN, 2) * rng.integers(2)
 

@@ -69,7 +69,10 @@ def search(env: gym.Env, rng: np.random.Generator) -> list[np.ndarray] | None:
                 return actions
             wire_mm, catheter_mm = now[0]
             slack_mm = engine.inserted_mm.max() - max(wire_mm, catheter_mm)
-            cell, how_far = (wire_mm // CELL_MM, catheter_mm // (3 * CELL_MM)), min(wire_mm, target_mm + 40) + catheter_mm / 2 - max(slack_mm, 0) / 2
+            cell, how_far = (
+                (wire_mm // CELL_MM, catheter_mm // (3 * CELL_MM)),
+                min(wire_mm, target_mm + 40) + catheter_mm / 2 - max(slack_mm, 0) / 2,
+            )
             if cell not in kept:
                 kept[cell] = [how_far, 0, copy.deepcopy(engine), list(actions)]
             elif how_far > kept[cell][0] or rng.random() < 0.1:
@@ -105,7 +108,7 @@ def hostile(phase: str, steps: int) -> None:
 
 def speed(phase: str, steps: int = 20_000) -> None:
     env = gym.make(STROKE, phase=phase, observation="true")
-    actions = np.random.default_rng(0).uniform(-1, 1, (steps, 4)) + (0.6, 0, 0.4, 0)
+    actions = np.random.default_rng(0).uniform(-1, 1, (steps, 4)) + np.array([0.6, 0, 0.4, 0])
     env.reset(seed=SEED)
     env.step(env.action_space.sample())
     began = time.perf_counter()

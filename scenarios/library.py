@@ -14,8 +14,9 @@ WIRE_MM, SMALL_WIRE_MM, MICROWIRE_MM = 0.89, 0.46, 0.36  # 0.035, 0.018 and 0.01
 FIVE_FRENCH_MM, SMALL_CATHETER_MM, MICROCATHETER_MM = 1.67, 1.0, 0.75
 WIRE_N_MM2 = 520.0  # the "stiff" Amplatz wire of Harrison et al., 2011
 CATHETER_MM, CATHETER_N_MM2 = 2.0, 736.0  # stEVE's Simmons catheter
-TIP_SHARE, SHAPED_TIP_SHARE = 0.2, 0.4  # of the shaft's stiffness; a catheter that must hold a shape has the second
-RIM_FRICTION = 0.7  # a catheter's end is a square-cut rim, which digs into a wall where a wire's round end slides
+# Of the shaft's stiffness: a wire's end; that of a catheter that must hold a shape; and one that must yield.
+TIP_SHARE, SHAPED_TIP_SHARE, SOFT_TIP_SHARE = 0.2, 0.4, 0.07
+RIM_FRICTION = 1.0  # a catheter's end is a square-cut rim, which digs into a wall where a wire's round end slides
 LENGTH_MM = 1000.0  # until a scenario places the device
 Stretch = tuple[float, float]  # a length in mm, and its bend in degrees
 
@@ -40,9 +41,9 @@ def _sections(
     )
 
 
-def _wire(diameter_mm: float, *shape: Stretch) -> Device:
+def _wire(diameter_mm: float, tip_share: float, *shape: Stretch) -> Device:
     """A rod's stiffness goes with the fourth power of its diameter."""
-    sections = _sections(diameter_mm, WIRE_N_MM2 * (diameter_mm / WIRE_MM) ** 4, TIP_SHARE, 40, shape)
+    sections = _sections(diameter_mm, WIRE_N_MM2 * (diameter_mm / WIRE_MM) ** 4, tip_share, 40, shape)
     return Device(length_mm=LENGTH_MM, start_mm=MIN_INSERTION_MM, sections=sections)
 
 
@@ -55,19 +56,19 @@ SIMMONS = _straight(5), _arc(-60, 25), _straight(10), _arc(20, 20), _straight(5)
 HEADHUNTER = _straight(4), _arc(50, 12), _straight(10), _arc(-45, 40)
 LIBRARY = {
     "guidewire": {
-        "straight": _wire(WIRE_MM, _straight(20)),
-        "angled": _wire(WIRE_MM, _arc(85, 10), _straight(6)),
-        "j": _wire(WIRE_MM, _straight(2), _arc(180, 3), _straight(10)),
-        "small": _wire(SMALL_WIRE_MM, _arc(90, 6), _straight(10)),
-        "microwire": _wire(MICROWIRE_MM, _arc(90, 4), _straight(10)),
+        "straight": _wire(WIRE_MM, TIP_SHARE, _straight(20)),
+        "angled": _wire(WIRE_MM, TIP_SHARE, _arc(85, 10), _straight(6)),
+        "j": _wire(WIRE_MM, SOFT_TIP_SHARE, _straight(2), _arc(180, 3), _straight(10)),
+        "small": _wire(SMALL_WIRE_MM, TIP_SHARE, _arc(90, 6), _straight(10)),
+        "microwire": _wire(MICROWIRE_MM, TIP_SHARE, _arc(90, 4), _straight(10)),
     },
     "catheter": {
-        "guide": _catheter(FIVE_FRENCH_MM, TIP_SHARE, _straight(4), _arc(25, 12), _straight(5)),
+        "guide": _catheter(FIVE_FRENCH_MM, SOFT_TIP_SHARE, _straight(4), _arc(25, 12), _straight(25)),
         "vertebral": _catheter(FIVE_FRENCH_MM, SHAPED_TIP_SHARE, _straight(6), _arc(45, 12), _straight(5)),
         "headhunter": _catheter(FIVE_FRENCH_MM, SHAPED_TIP_SHARE, *HEADHUNTER),
         "simmons": _catheter(FIVE_FRENCH_MM, SHAPED_TIP_SHARE, *SIMMONS),
         "small": _catheter(SMALL_CATHETER_MM, SHAPED_TIP_SHARE, _straight(3), _arc(45, 10), _straight(4)),
-        "microcatheter": _catheter(MICROCATHETER_MM, TIP_SHARE, _straight(20)),
+        "microcatheter": _catheter(MICROCATHETER_MM, SOFT_TIP_SHARE, _straight(80)),
     },
 }
 

@@ -72,8 +72,8 @@ class Scenario:
     name: str
     tree: VesselTree
     targets: tuple[Target, ...]
-    guidewire: Device = DEFAULT_GUIDEWIRE.in_sections()
-    catheter: Device = DEFAULT_CATHETER.in_sections()
+    guidewire: Device = field(default_factory=DEFAULT_GUIDEWIRE.in_sections)
+    catheter: Device = field(default_factory=DEFAULT_CATHETER.in_sections)
     view: View = field(default_factory=View)
     friction: float = 0.1
     max_steps: int = 200

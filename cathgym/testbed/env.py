@@ -82,7 +82,9 @@ class CameraRobotEnv(gym.Env[np.ndarray, np.ndarray]):
         self.tracking_defaults = tracking_defaults(roadmap, self.devices, point_spacing_mm)
         self.scenario, self.calibration = load_scenario(config.scenario), Calibration.of(config.calibration)
         if self.scenario.goal.index >= self.devices:
-            raise UserError("the robot drives a lone guidewire, and in this scenario the catheter must reach the target")
+            raise UserError(
+                "the robot drives a lone guidewire, and in this scenario the catheter must reach the target"
+            )
         if not (size_px := self.calibration.size_px):
             raise UserError(f"{config.calibration} has no size_px: make it with 'cathgym testbed calibrate'")
         hardware = robot if isinstance(robot, Hardware) else _real_hardware(config, robot, size_px)

@@ -14,7 +14,7 @@ from cathgym.scenarios.tree import VesselTree
 MAX_STEPS = {"access": 600, "clot": 400}
 SPARE_MM = {"access": 90.0, "clot": 40.0}  # of each device's length, beyond the farthest target
 BELOW_ARCH_MM = 90.0  # the catheter's start in the descending aorta, in an average adult
-LEAD_MM = {"access": 18.0, "clot": 8.0}  # of the wire at the start
+LEAD_MM = 20.0  # of the wire at the start
 PAST_FORK_MM, BELOW_SKULL_MM = 20.0, 8.0  # the targets in the neck lie between these
 IN_NECK_MM = 25.0  # the microcatheter's start, from the guiding catheter's tip at the carotid fork
 CLEAR_OF_ENDS_MM = 6.0  # a target in the brain cannot be touched from the vessel before, nor lies in a dead end
@@ -43,7 +43,7 @@ def stroke_scenario(number: int, phase: PhaseName = "access") -> Scenario:
         name,
         tree,
         targets,
-        LIBRARY["guidewire"][setup.guidewire].placed(farthest_mm + SPARE_MM[phase], start_mm + LEAD_MM[phase]),
+        LIBRARY["guidewire"][setup.guidewire].placed(farthest_mm + SPARE_MM[phase], start_mm + LEAD_MM),
         LIBRARY["catheter"][setup.catheter].placed(farthest_mm + SPARE_MM[phase], start_mm),
         View(primary_deg=angles[0], secondary_deg=angles[1], field_mm=setup.field_mm),
         friction=setup.friction,

@@ -96,7 +96,7 @@ def test_entry_chooses_among_the_separate_trees_of_a_mask(cli, tmp_path):
     inside, origin = depths([*SMALL_FORK, line((35, 0, 0, 2), (35, 50, 0, 2))], [0.7] * 3)
     path = write_volume(tmp_path / "t.nrrd", np.uint8(inside > 0), [0.7] * 3, origin)
     assert "--entry chooses the piece" in check_fork(cli, path)
-    assert "into 1 branch" in cli("scenario", "import", path, "--out", "other.toml", "--entry=35,0,0")
+    assert "Found 1 branch" in cli("scenario", "import", path, "--out", "other.toml", "--entry=35,0,0")
 
 
 @pytest.mark.parametrize(

@@ -3,8 +3,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from cathgym.scenarios import Branch, VesselTree, View, load_scenario, scenario_toml
-from cathgym.scenarios.anatomies.arch import draw_arch
+from cathgym.scenarios import Branch, Cohort, VesselTree, View, load_scenario, scenario_toml
 
 PHANTOM = load_scenario("phantom")
 
@@ -38,9 +37,9 @@ def test_a_file_keeps_the_scenario_in_any_editors_form(tmp_path):
     ("old", "new", "cause"),
     [
         ("friction", "fricton", "fricton is not a setting"),
-        ("format_version = 1", "format_version = 2", "newer"),
+        ("format_version = 2", "format_version = 3", "newer"),
         ('parent = "aorta"', 'parent = "vein"', "vein"),
-        ("diameter_mm = 0.89", "diameter_mm = -1", "guidewire.diameter_mm"),
+        ("diameter_mm = 0.89", "diameter_mm = -1", "guidewire: sections.0.diameter_mm"),
         ("[view]", "[view", "not valid TOML"),
     ],
 )
@@ -52,7 +51,7 @@ def test_a_bad_file_names_its_fault(tmp_path, old, new, cause):
 
 def test_arches_vary_fit_the_view_and_are_split():
     rng = np.random.default_rng(0)
-    arches = {split: [draw_arch(rng, split) for _ in range(60)] for split in ("train", "test")}
+    arches = {split: [Cohort("arch", split).scenario("arch", rng) for _ in range(60)] for split in ("train", "test")}
     for parity, group in enumerate(arches.values()):
         assert {int(arch.name.split()[1][:-1]) % 2 for arch in group} == {parity}
         assert len({arch.name.split(", ", 1)[1] for arch in group}) == 6

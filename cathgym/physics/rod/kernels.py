@@ -53,8 +53,6 @@ SETTINGS = record_type(
     max_penetration=float,
     tip_load=VECTOR,
     friction=float,
-    its=int,
-    log=(int,(4,3,2)),
     entry_direction=VECTOR,
     entry_side=VECTOR,  # where a bend points at a rotation of 0
 )
@@ -128,7 +126,7 @@ RETREAT_ALLOWANCE = 0.25  # more penetration, since a jammed rod must still be f
 JAM_FACTOR = 1.5  # times the drive's force: a rod that is still in the wall under this push will not come out
 SLIPS_OVER, AT_LIMIT = 1.1, 0.9  # times the drive's force: a push that is not made, and one that leaves no room
 WORTH_A_PART = 0.6  # of the drive's force: from a lighter push than this, a part of a refused advance is tried
-TIGHT_PER_MM = 0.05  # a gentler curve than this takes no force worth counting to enter
+TIGHT_PER_MM, PROBE_MM = 0.05, 0.1  # a gentler curve takes no force worth counting to enter; a move to measure it by
 STEADY_AFTER = 4  # iterations, by which the contacts are mostly found
 LEAST_RELAXATION, MOST_RELAXATION = 0.3, 1.6
 
@@ -691,7 +689,7 @@ def _keep_forces(now: Record, pressed: np.ndarray) -> None:
 
 @small
 def _has_leapt(now: Record, pressed: np.ndarray) -> bool:
-    return pressed[-1] > now.tip_force + TIP_LEAP_N or pressed.max() > 1.5 * now.wall_force + WALL_LEAP_N
+    return pressed[-1] > now.tip_force + TIP_LEAP_N or pressed.max() > now.wall_force + WALL_LEAP_N
 
 
 @small
@@ -800,24 +798,28 @@ def _settle(model: Model, rod: Rod, last: bool, retreating: bool) -> bool:
         share = _until_contact(contacts, sides, min(relaxation, limit / moved), OVERSHOOT * settings.max_penetration)
         for k in range(2):
             now.twist[k] += share * (twist_steps[k] - _carried_twist(nodes, beam, joints, sides, k))
-        settings.its += 1
         _move(nodes, joints, sides, share)
     return False
 
 
 @small
-def _force_to_follow(devices: Devices, k: int, nodes: np.ndarray, inserted: float, advance: float) -> float:
-    """The work in each mm that it takes to slide device k on along the rod's present bends."""
-    work = 0.0
-    for i in range(1, len(nodes) - 1):
+def _force_to_follow(devices: Devices, k: int, nodes: np.ndarray, inserted: float) -> float:
+    """The work in each mm that it takes to slide device k on through the rod's present bends.
+
+    The foremost device's own nodes at the tip are left out: they move with it, so the push at the entry feels them.
+    """
+    work, stop = 0.0, len(nodes) - 1 - TIP_SEGMENTS * (inserted >= nodes[-1].arc)
+    for i in range(1, stop):
         low, high = (nodes[i - 1].arc + nodes[i].arc) / 2, (nodes[i].arc + nodes[i + 1].arc) / 2
         curvature = _curvature(nodes, i)
-        if curvature > TIGHT_PER_MM:
-            for tip, sign in ((inserted + advance, 1.0), (inserted, -1.0)):
-                near, far = max(tip - high, 0.0), tip - low
-                if far > 1e-9:
-                    work += sign * (curvature * (far - near)) ** 2 / 2 / _stretch_of(devices, k, near, far)[0]
-    return work / advance
+        if curvature > TIGHT_PER_MM and inserted > low + SHORTEST_MM:
+            near, far = max(inserted - high, 0.0), inserted - low
+            compliance, bend, _ = _stretch_of(devices, k, near, far)
+            near_then, far_then = max(inserted + PROBE_MM - high, 0.0), far + PROBE_MM
+            stiffness_then = (far_then - near_then) ** 2 / _stretch_of(devices, k, near_then, far_then)[0]
+            strain = max(curvature - abs(bend) / (far - near), 0.0)
+            work += strain**2 / 2 * (stiffness_then - (far - near) ** 2 / compliance)
+    return work / PROBE_MM
 
 
 @small
@@ -846,7 +848,9 @@ def _draw_back(model: Model, rod: Rod, advance: np.ndarray) -> bool:
 
 
 @kernel
-def _substep(model: Model, rod: Rod, states: tuple[np.ndarray, np.ndarray], advance: np.ndarray, rotate: np.ndarray, last: bool) -> bool:
+def _substep(
+    model: Model, rod: Rod, states: tuple[np.ndarray, np.ndarray], advance: np.ndarray, rotate: np.ndarray, last: bool
+) -> bool:
     """Make as much of a move as the drives' force allows. False if not even its rotation can be made.
 
     Walls are stiff, so a substep's whole advance into a dead end would take ten times that force. The push is
@@ -864,19 +868,15 @@ def _substep(model: Model, rod: Rod, states: tuple[np.ndarray, np.ndarray], adva
         # or round a loop. And the device behind presses the other harder, though it meets no wall itself.
         if advance[k] > 0 and reach[k] > was[k]:
             overloaded = pushed > SLIPS_OVER * limit
-            if overloaded or _force_to_follow(model.devices, k, before.nodes, was[k], advance[k]) > limit:
+            if overloaded or _force_to_follow(model.devices, k, before.nodes, was[k]) > limit:
                 reach[k] = was[k]
     may_try_a_part = pushed < WORTH_A_PART * limit
     while True:
         _drive(model, now, advance, rotate, reach)
         _feed(model, before, rod)
         gained = max(now.inserted[0], now.inserted[1]) - length
-        i0 = model.settings.its
         settled = _settle(model, rod, last, gained < 0)
         push = -nodes[0].tension
-        kk = 0 if not settled else 1 if push > SLIPS_OVER * limit and gained > 0 else 2
-        model.settings.log[0 if gained>0 else 1 if gained==0 else 2,kk,0] += 1
-        model.settings.log[0 if gained>0 else 1 if gained==0 else 2,kk,1] += model.settings.its - i0
         if settled and (gained <= 0 or push <= SLIPS_OVER * limit):
             return True
         went_forward = now.inserted[0] > was[0] or now.inserted[1] > was[1]
@@ -903,7 +903,9 @@ def advance_rod(
 ) -> None:
     """One control step, in substeps. `settings` and `state` are arrays of one record each."""
     model, rod = Model(walls, devices, settings[0]), Rod(nodes, state[0])
-    size = max(abs(advance[0]), abs(advance[1])) / min(SUBSTEP_MM, SUBSTEP_SEGMENTS * model.settings.scale * TIP_SPACING_MM)
+    size = max(abs(advance[0]), abs(advance[1])) / min(
+        SUBSTEP_MM, SUBSTEP_SEGMENTS * model.settings.scale * TIP_SPACING_MM
+    )
     substeps = int(max(size, abs(rotate[0]) / SUBSTEP_RAD, abs(rotate[1]) / SUBSTEP_RAD)) + 1
     rod.state.viscosity = model.settings.damping * substeps
     advance, rotate, states = advance / substeps, rotate / substeps, (state, state.copy())
