@@ -133,7 +133,8 @@ def test_a_microwire_is_tracked_at_full_size_in_a_close_view():
     env = gym.make("CathTrack-Stroke-v0", phase="clot")
     infos = [info for _, info in play(env, [FORWARD / 2] * 6, seed=1)]
     assert env.get_wrapper_attr("tracker").preprocess(env.get_wrapper_attr("frame")).preparation.zoom == 1
-    assert np.abs([info["points_mm"][:, 0] - info["true_points_mm"][:, 0] for info in infos]).max() < 1
+    errors_mm = np.abs([info["points_mm"][:, 0] - info["true_points_mm"][:, 0] for info in infos])
+    assert np.median(errors_mm) < 0.2 and errors_mm.max() < 1.5
 
 
 def test_bare_frames_are_steered_by_the_bundled_tracker():

@@ -497,11 +497,8 @@ def _find_ridge(walls: Walls, nodes: np.ndarray, i: int, last_owner: int, radius
             if depth < max(before, after) + SAME_MM:  # or a third vessel has cut the ridge down to its own wall
                 a, b = abs(_dot(normal_before, tangent)) + 1e-3, abs(_dot(normal_after, tangent)) + 1e-3
                 normal = _plus(_times(b, normal_before), a, normal_after)
-            normal = _unit(_across(normal, tangent))
-            # A rod that only grazes a thin ridge would be pushed into its flank, and the two forces would lock it.
-            if depth < 0 or min(_dot(normal, normal_before), _dot(normal, normal_after)) > OPPOSED:
-                _put(ridge.normal, normal)
-                ridge.gap, ridge.at = depth - radius, at
+            _put(ridge.normal, _unit(_across(normal, tangent)))
+            ridge.gap, ridge.at = depth - radius, at
 
 
 @small
@@ -545,27 +542,45 @@ def _rest_on_ridge(model: Model, nodes: np.ndarray, i: int, ridge: Record, syste
 
 
 @kernel
-def _touch(model: Model, rod: Rod, beam: np.ndarray, system: System, contacts: np.ndarray) -> float:
-    """Add wall contact and Coulomb friction, and fill in `contacts`. Returns the deepest penetration."""
-    walls, segments, band, sides = model.walls, model.walls.segments, system.band, system.sides
-    nodes, foremost = rod.nodes[: rod.state.count], int(rod.state.inserted[1] >= rod.state.inserted[0])
-    tip_friction = model.devices.each[foremost].tip_friction
-    deepest, last_gap, last_owner = 0.0, 0.0, 0
+def _find_contacts(walls: Walls, nodes: np.ndarray, beam: np.ndarray, contacts: np.ndarray) -> float:
+    """Fill in `contacts`, and each node's owner. Returns the deepest penetration."""
+    segments, deepest, last_gap, last_owner = walls.segments, 0.0, 0.0, 0
+    contacts[0, WALL].gap = CLEAR_MM
     for i in range(1, len(nodes)):
-        node, wall, ridge = nodes[i], contacts[i, WALL], contacts[i, RIDGE]
-        p, radius = _get(node.position), beam[i].radius
-        owner, depth, normal = _depth(walls, node.owner, p, radius + CLEAR_MM)
-        node.owner = owner
-        gap = depth - radius
-        force, stiffness = _wall(gap, model.settings)
-        _add_block(band, i, i, DRAG_N_MM, stiffness, normal)
-        if gap < 0:
-            _push(sides, i, FORCE, force, normal)
-            # Sliding round a curved wall climbs it.
-            around = _cross(normal, _get(segments[owner].axis))
-            _add_block(band, i, i, 0.0, force / segments[owner].radius, around)
+        node, wall, ridge, radius = nodes[i], contacts[i, WALL], contacts[i, RIDGE], beam[i].radius
+        owner, depth, normal = _depth(walls, node.owner, _get(node.position), radius + CLEAR_MM)
+        gap, length = depth - radius, _length(nodes, i - 1)
         _put(wall.normal, normal)
-        wall.gap, wall.at, ridge.gap = gap, 1.0, 0.0
+        node.owner, wall.gap, wall.at, ridge.gap = owner, gap, 1.0, 0.0
+        # The ridge between two vessels could slip between nodes, so test between them too.
+        if min(gap, last_gap) < length / 2 and segments[owner].first != segments[last_owner].first:
+            _find_ridge(walls, nodes, i, last_owner, radius, ridge)
+            # A node just round a thin ridge would be held there by its far side, and the two forces would lock the rod.
+            for end in (contacts[i - 1, WALL], wall):
+                if ridge.gap < 0 and end.gap < 0 and _dot(_get(end.normal), _get(ridge.normal)) < OPPOSED:
+                    end.gap = CLEAR_MM
+        elif min(gap, last_gap) < radius and segments[owner].spacing < INNER_WALL_FACTOR * length:
+            _find_inner_wall(walls, nodes, i, radius, min(gap, last_gap), ridge)
+        deepest = max(deepest, -gap, -ridge.gap)
+        last_gap, last_owner = gap, owner
+    return deepest
+
+
+@kernel
+def _press(model: Model, rod: Rod, contacts: np.ndarray, system: System) -> None:
+    """Add the walls' push and their Coulomb friction."""
+    nodes, band, sides = rod.nodes[: rod.state.count], system.band, system.sides
+    tip_friction = model.devices.each[int(rod.state.inserted[1] >= rod.state.inserted[0])].tip_friction
+    for i in range(1, len(nodes)):
+        node, gap, normal = nodes[i], contacts[i, WALL].gap, _get(contacts[i, WALL].normal)
+        _add_diagonal(band, i, i, DRAG_N_MM)
+        if gap < 0:
+            segment = model.walls.segments[node.owner]
+            force, stiffness = _wall(gap, model.settings)
+            _push(sides, i, FORCE, force, normal)
+            _add_block(band, i, i, 0.0, stiffness, normal)
+            # Sliding round a curved wall climbs it.
+            _add_block(band, i, i, 0.0, force / segment.radius, _cross(normal, _get(segment.axis)))
         if node.normal_force > 0 and gap < FRICTION_GAP_MM:
             normal = _unit(normal)
             slip = _across(_slid(node), normal)
@@ -573,16 +588,8 @@ def _touch(model: Model, rod: Rod, beam: np.ndarray, system: System, contacts: n
             hold = _hold((model.settings.friction + tip_friction * digs_in) * node.normal_force, slip)
             _push(sides, i, FORCE, -hold, slip)
             _add_block(band, i, i, hold, -hold, normal)
-        # The ridge between two vessels could slip between nodes, so test between them too.
-        if min(gap, last_gap) < _length(nodes, i - 1) / 2 and segments[owner].first != segments[last_owner].first:
-            _find_ridge(walls, nodes, i, last_owner, radius, ridge)
-        elif min(gap, last_gap) < radius and segments[owner].spacing < INNER_WALL_FACTOR * _length(nodes, i - 1):
-            _find_inner_wall(walls, nodes, i, radius, min(gap, last_gap), ridge)
-        if ridge.gap < 0:
-            _rest_on_ridge(model, nodes, i, ridge, system)
-        deepest = max(deepest, -gap, -ridge.gap)
-        last_gap, last_owner = gap, owner
-    return deepest
+        if contacts[i, RIDGE].gap < 0:
+            _rest_on_ridge(model, nodes, i, contacts[i, RIDGE], system)
 
 
 @kernel
@@ -770,8 +777,7 @@ def _settle(model: Model, rod: Rod, last: bool, retreating: bool) -> bool:
     allowed = settings.max_penetration * (1 + RETREAT_ALLOWANCE * retreating)
     moved, limit, share, last_move = np.inf, MAX_MOVE_MM * settings.scale, 1.0, np.empty(3 * n)
     for iteration in range(usual + EXTRA_ITERATIONS):
-        band[:], sides[:] = 0.0, 0.0
-        deepest = _touch(model, rod, beam, system, contacts)
+        deepest = _find_contacts(model.walls, nodes, beam, contacts)
         overdue = iteration >= usual
         # A rod that has not come to rest overstates its forces, so a sudden rise is made sure of.
         in_doubt = overdue and last and iteration < usual + SURE_ITERATIONS and _has_leapt(now, pressed)
@@ -784,6 +790,8 @@ def _settle(model: Model, rod: Rod, last: bool, retreating: bool) -> bool:
             return True
         if overdue and not retreating and -nodes[0].tension > JAM_FACTOR * settings.drive_force:
             return False  # it is held in the wall by force, not by a lack of iterations
+        band[:], sides[:] = 0.0, 0.0
+        _press(model, rod, contacts, system)
         _push(sides, n - 1, FORCE, 1.0, _get(settings.tip_load))
         _bend(model, rod, beam, system, joints)
         twist_steps = _solve(system, 3 * n)
@@ -820,6 +828,18 @@ def _force_to_follow(devices: Devices, k: int, nodes: np.ndarray, inserted: floa
             strain = max(curvature - abs(bend) / (far - near), 0.0)
             work += strain**2 / 2 * (stiffness_then - (far - near) ** 2 / compliance)
     return work / PROBE_MM
+
+
+@small
+def _push_on(rod: Rod) -> float:
+    """The push at the entry, or what the hardest pressed segment shows it to be.
+
+    Friction can hold a dead end's force back from the entry, and each further advance would add to it.
+    """
+    hardest = 0.0
+    for i in range(rod.state.count - 1):
+        hardest = max(hardest, -rod.nodes[i].tension)
+    return max(-rod.nodes[0].tension, hardest / JAM_FACTOR)
 
 
 @small
@@ -860,7 +880,7 @@ def _substep(
     state, saved = states  # the caller holds both arrays, since a record alone does not keep its memory alive
     saved[0] = now
     before = Rod(nodes[: now.count].copy(), saved[0])
-    was, length, pushed, reach = before.state.inserted, before.nodes[-1].arc, -nodes[0].tension, np.empty(2)
+    was, length, pushed, reach = before.state.inserted, before.nodes[-1].arc, _push_on(rod), np.empty(2)
     for k in range(2):
         reach[k] = length if pushed > AT_LIMIT * limit else np.inf
         reach[k] = min(reach[k], model.devices.each[k].longest)
@@ -876,7 +896,7 @@ def _substep(
         _feed(model, before, rod)
         gained = max(now.inserted[0], now.inserted[1]) - length
         settled = _settle(model, rod, last, gained < 0)
-        push = -nodes[0].tension
+        push = _push_on(rod)
         if settled and (gained <= 0 or push <= SLIPS_OVER * limit):
             return True
         went_forward = now.inserted[0] > was[0] or now.inserted[1] > was[1]
