@@ -3,6 +3,7 @@
 import inspect
 import re
 import shlex
+import tomllib
 from functools import partial
 from pathlib import Path
 
@@ -15,6 +16,7 @@ from cathgym.envs.noise import NoiseModel
 from cathgym.envs.simulated import SimulatedEnv
 from cathgym.physics.randomisation import TYPICAL
 from cathgym.scenarios import load_scenario
+from cathgym.scenarios.library import LIBRARY, make_device
 from cathgym.testbed.config import Limits, read_config
 
 ROOT = Path(__file__).parent.parent
@@ -62,7 +64,11 @@ def test_the_examples_of_the_released_manual_still_run(cli, monkeypatch):
 def test_the_example_files_load(tmp_path):
     for page in ("scenarios", "testbed"):
         (tmp_path / page).write_text(blocks(page, "toml")[0])
-    assert load_scenario(tmp_path / "scenarios").devices == load_scenario("phantom").devices
+    assert load_scenario(tmp_path / "scenarios").guidewire.sections == LIBRARY["guidewire"]["angled"].sections
+    sections, short = (tomllib.loads(block) for block in blocks("devices", "toml"))
+    phantom = load_scenario("phantom")
+    assert make_device("guidewire", short["guidewire"], phantom.catheter) == phantom.guidewire
+    assert make_device("catheter", sections["catheter"], phantom.catheter).shaped_mm == 37
     assert read_config(tmp_path / "testbed").limits == Limits()
 
 
@@ -82,6 +88,14 @@ def test_the_environment_tables():
         "tracker",
         "expect",
     }
+
+
+def test_the_device_tables():
+    rows = re.findall(r"^\| `(\w+)` \| ([\d.]+).*?\| ([\d.]+), (\d+) \|", PAGES["devices"].read_text("utf-8"), re.M)
+    devices = [pair for named in LIBRARY.values() for pair in named.items()]
+    for (name, device), (listed, *figures) in zip(devices, rows, strict=True):
+        actual = device.diameter_mm, device.sections[0].stiffness_n_mm2, device.stiffness_n_mm2
+        assert listed == name and list(map(float, figures)) == pytest.approx(actual, rel=0.04)
 
 
 def test_the_noise_and_randomisation_tables():

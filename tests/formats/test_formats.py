@@ -38,6 +38,7 @@ def act(path):
 
 OPENERS = {
     "scenario-1.toml": (lambda p: load_scenario(p).tree.depth_mm.max(), 140),
+    "scenario-2.toml": (lambda p: sum(d.shaped_mm for d in load_scenario(p).devices), 28.42),
     "noise-1.toml": (lambda p: load_noise(p)[0].dropout[1], 0.2),
     "calibration-1.toml": (lambda p: Calibration.of(p).to_mm([62, 32])[0], 32.5),
     "testbed-1.toml": (lambda p: read_config(p).limits.speed_mm_s, 12),

@@ -1,8 +1,10 @@
+import json
 from dataclasses import replace
 
 import mechanics
 import numpy as np
 import pytest
+import sofa
 
 from cathgym.physics.arrays import device_table
 from cathgym.physics.planar import PlanarEngine
@@ -33,7 +35,8 @@ def test_the_engines_agree_and_the_spacing_does_not_matter():
 
 
 @pytest.mark.parametrize(
-    ("kind", "anatomy"), [(RodEngine, "phantom"), (RodEngine, "arch-5"), (PlanarEngine, "phantom")]
+    ("kind", "anatomy"),
+    [*((RodEngine, name) for name in ("phantom", "arch-5", "stroke-1", "clot-1")), (PlanarEngine, "phantom")],
 )
 def test_hostile_moves_never_cross_a_wall_or_wedge_for_good(kind, anatomy):
     for seed in (0, 2, 8, 10, 11, 13):
@@ -58,6 +61,43 @@ def test_a_dead_end_reports_force_and_lets_go_again(kind):
     for _ in range(120):
         engine.step(np.full(2, -4.6), REST)
     assert engine.inserted_mm == pytest.approx([8, 8])
+
+
+@pytest.mark.parametrize("limit_n", [1.0, 3.0])
+def test_a_dead_end_feels_about_the_drives_force(limit_n):
+    tube = mechanics.plain_wire(np.array([[0, 0, 0, 1.0], [60, 0, 0, 1]]), 50, friction=0.1)
+    rod, forces = RodEngine(), []
+    rod.reset(replace(tube, drive_force_n=limit_n), np.array([50.0, 8]), REST)
+    for _ in range(20):
+        rod.step(np.array([4.6, 0]), REST)
+        forces.append((rod.wall_force_n, rod.tip_force_n))
+    assert np.max(forces) < 1.3 * limit_n and forces[-1][1] > 0.5 * limit_n
+
+
+def test_a_tip_that_rests_on_a_wall_stays_still():
+    for seed in range(6):
+        rod, tips = RodEngine(), []
+        rod.reset(load_scenario("arch-5"), np.array([400.0, 300]), np.array([seed, 0.0]))
+        for _ in range(40):
+            rod.step(REST, REST)
+            tips.append(rod.nodes_mm[-1].copy())
+        assert np.linalg.norm(np.diff(tips[30:], axis=0), axis=1).max() < 0.25
+
+
+def test_a_damped_rod_relaxes_in_its_damping_time():
+    cavern = mechanics.plain_wire(np.array([[0, 0, 0, 500.0], [100, 0, 0, 500]]), 100)
+    rod, sags = RodEngine(tolerance_mm=1e-4, tip_load_n=(0, 0.002, 0), damping_steps=20), []
+    rod.reset(cavern, np.array([100.0, 8]), REST)
+    for _ in range(21):
+        rod.step(REST, REST)
+        sags.append(mechanics.loaded_tip((0, 0.002, 0), 2)[1] - rod.nodes_mm[-1, 1])
+    assert sags[20] / sags[0] == pytest.approx(np.exp(-1), rel=0.05)
+
+
+def test_the_rod_agrees_with_sofa(shared, capsys):
+    sofa.main(shared / "sofa" / "runs", shared / "anatomy" / "steve_arches")
+    found = json.loads(capsys.readouterr().out.splitlines()[-1])
+    assert found["median_mm"] <= 1 and found["p90_mm"] <= 5 and found["same_vessel"] >= 0.89 * found["runs"]
 
 
 @engines

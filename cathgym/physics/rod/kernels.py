@@ -125,7 +125,7 @@ ROUGH_TOLERANCE, ROUGH_ITERATIONS = 4, 0.5  # factors for the substeps that are 
 RETREAT_ALLOWANCE = 0.25  # more penetration, since a jammed rod must still be free to back out
 JAM_FACTOR = 1.5  # times the drive's force: a rod that is still in the wall under this push will not come out
 SLIPS_OVER, AT_LIMIT = 1.1, 0.9  # times the drive's force: a push that is not made, and one that leaves no room
-WORTH_A_PART = 0.6  # of the drive's force: from a lighter push than this, a part of a refused advance is tried
+FIRM, BISECTIONS = 0.6, 7  # a refused advance is halved so often, in search of a push of this share of the drive's
 TIGHT_PER_MM, PROBE_MM = 0.05, 0.1  # a gentler curve takes no force worth counting to enter; a move to measure it by
 STEADY_AFTER = 4  # iterations, by which the contacts are mostly found
 LEAST_RELAXATION, MOST_RELAXATION = 0.3, 1.6
@@ -874,7 +874,7 @@ def _substep(
     """Make as much of a move as the drives' force allows. False if not even its rotation can be made.
 
     Walls are stiff, so a substep's whole advance into a dead end would take ten times that force. The push is
-    therefore judged after the move, and too hard a one is taken back.
+    therefore judged after the move, and too hard a one is taken back and made in part.
     """
     nodes, now, limit = rod.nodes, rod.state, model.settings.drive_force
     state, saved = states  # the caller holds both arrays, since a record alone does not keep its memory alive
@@ -890,14 +890,18 @@ def _substep(
             overloaded = pushed > SLIPS_OVER * limit
             if overloaded or _force_to_follow(model.devices, k, before.nodes, was[k]) > limit:
                 reach[k] = was[k]
-    may_try_a_part = pushed < WORTH_A_PART * limit
+    allowed = reach.copy()
+    tries = BISECTIONS if pushed < FIRM * limit else 0
+    light, hard = length, np.inf  # the longest rod that is known to take too light a push, and the shortest too hard
     while True:
         _drive(model, now, advance, rotate, reach)
         _feed(model, before, rod)
-        gained = max(now.inserted[0], now.inserted[1]) - length
+        reached = max(now.inserted[0], now.inserted[1])
+        gained = reached - length
         settled = _settle(model, rod, last, gained < 0)
         push = _push_on(rod)
-        if settled and (gained <= 0 or push <= SLIPS_OVER * limit):
+        bearable = settled and (gained <= 0 or push <= SLIPS_OVER * limit)
+        if bearable and (hard == np.inf or gained <= 0 or push >= FIRM * limit or not tries):
             return True
         went_forward = now.inserted[0] > was[0] or now.inserted[1] > was[1]
         for i in range(len(before.nodes)):
@@ -905,10 +909,13 @@ def _substep(
         state[0] = before.state
         if not went_forward:
             return _draw_back(model, rod, advance)
-        share = ((limit - pushed) / (push - pushed) if push > limit else 0.5) if may_try_a_part else 0.0
+        light, hard = (reached, hard) if bearable else (light, reached)
+        if settled and not bearable and push < 2 * limit:  # a soft stop, or friction: one more try is near enough
+            tries = min(tries, 1)
+        farthest = (light + hard) / 2 if tries else light if light < hard else length
+        tries = max(tries - 1, 0)
         for k in range(2):
-            reach[k] = min(reach[k], length + share * gained) if gained > 0 else was[k]
-        may_try_a_part = False
+            reach[k] = min(allowed[k], farthest) if gained > 0 else was[k]
 
 
 @kernel
