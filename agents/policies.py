@@ -152,7 +152,7 @@ def policy_folder(name: str | Path, env_id: str) -> Path:
     if name != "bundled":
         return Path(name)
     if "Stroke" in env_id:
-        raise UserError(f"no policy is bundled for {env_id}: name scripted, or train one with 'cathgym train'")
+        raise UserError(f"no policy is bundled for {env_id}: give scripted as the policy, or train one")
     return BUNDLED / BUNDLED_FOR.get(env_id.removeprefix("cathgym:"), "phantom")
 
 

@@ -65,7 +65,7 @@ def search(env: gym.Env, rng: np.random.Generator) -> list[np.ndarray] | None:
             actions.append(action)
             if (now := progress(engine)) is None:
                 break
-            if task.judge(now[1][1], 0.0)[0]:
+            if task.judge(now[1], 0.0, 0.0)[0]:
                 return actions
             wire_mm, catheter_mm = now[0]
             slack_mm = engine.inserted_mm.max() - max(wire_mm, catheter_mm)

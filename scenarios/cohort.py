@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal
@@ -9,7 +10,8 @@ from typing import Any, Literal
 import numpy as np
 
 from cathgym.errors import UserError
-from cathgym.scenarios.files import BUILT_IN, generated, load_scenario
+from cathgym.scenarios.anatomies.stroke import stroke_scenario
+from cathgym.scenarios.files import BUILT_IN, load_scenario
 from cathgym.scenarios.library import make_device
 from cathgym.scenarios.phases import PHASES, PhaseName, posed
 from cathgym.scenarios.scenario import Scenario
@@ -18,6 +20,7 @@ from cathgym.storage.settings import check_choice
 Member = str | Path | Scenario
 Split = Literal["train", "test"]
 GENERATORS = ("arch", "stroke", "clot")  # the members that are a different anatomy in each episode
+REDRAWS = 100
 
 
 def draw_number(rng: np.random.Generator, split: Split) -> int:
@@ -43,7 +46,7 @@ class Cohort:
         if phase is not None:
             check_choice("phase", phase, tuple(PHASES))
         sources = list(expanded(source))
-        self._anatomies, self._phase = anatomies, phase
+        self._anatomies, self.phase = anatomies, phase
         self._devices = {"guidewire": guidewire, "catheter": catheter}
         self.generators = [str(member) for member in sources if member in GENERATORS]
         if twice := [name for name, count in Counter(self.generators).items() if count > 1]:
@@ -62,16 +65,20 @@ class Cohort:
             self.members[name] = self._draw(name, np.random.default_rng(0))
 
     def _draw(self, generator: str, rng: np.random.Generator) -> Scenario:
+        for _ in range(REDRAWS * any(wanted is not None for wanted in self._devices.values())):
+            with suppress(UserError):  # the user's devices may be too wide or too short for this one
+                return self._prepared(f"{generator}-{draw_number(rng, self._anatomies)}")
         return self._prepared(f"{generator}-{draw_number(rng, self._anatomies)}")
 
     def _prepared(self, member: Member) -> Scenario:
         built_in = BUILT_IN.fullmatch(member) if isinstance(member, str) else None
-        if self._phase and built_in and built_in["kind"] in ("stroke", "clot"):
-            is_clot = "clot" in (self._phase, built_in["kind"])
-            scenario = generated("clot" if is_clot else "stroke", int(built_in["number"]))
+        if self.phase and built_in and built_in["kind"] in ("stroke", "clot"):
+            if built_in["kind"] == "clot" and self.phase != "clot":
+                raise UserError(f"a clot scenario is the second phase, so it needs phase='clot', not {self.phase!r}")
+            scenario = stroke_scenario(int(built_in["number"]), self.phase)
         else:
             scenario = member if isinstance(member, Scenario) else load_scenario(member)
-            scenario = posed(scenario, self._phase) if self._phase else scenario
+            scenario = posed(scenario, self.phase) if self.phase else scenario
         chosen: dict[str, Any] = {
             role: make_device(role, wanted, getattr(scenario, role))
             for role, wanted in self._devices.items()

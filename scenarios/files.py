@@ -50,7 +50,7 @@ class _Document(Settings):
 def load_scenario(source: str | Path) -> Scenario:
     """A TOML file, `phantom`, or a generated anatomy by its number: `arch-N`, or `stroke-N` and its phase `clot-N`."""
     if isinstance(source, str) and (built_in := BUILT_IN.fullmatch(source)):
-        return generated(built_in["kind"], int(built_in["number"] or 0)) if built_in["kind"] else flat_phantom()
+        return _generated(built_in["kind"], int(built_in["number"] or 0)) if built_in["kind"] else flat_phantom()
     path = Path(source)
     if not path.is_file():
         raise UserError(f"scenario {str(source)!r} is not phantom, arch[-N], stroke[-N], clot[-N] or an existing file")
@@ -66,7 +66,7 @@ def load_scenario(source: str | Path) -> Scenario:
         raise UserError(f"{path}: {error}") from None
 
 
-def generated(kind: str, number: int) -> Scenario:
+def _generated(kind: str, number: int) -> Scenario:
     if kind == "arch":
         return aortic_arch(number)
     return stroke_scenario(number, "clot" if kind == "clot" else "access")

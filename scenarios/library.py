@@ -18,6 +18,7 @@ CATHETER_MM, CATHETER_N_MM2 = 2.0, 736.0  # stEVE's Simmons catheter
 TIP_SHARE, SHAPED_TIP_SHARE, SOFT_TIP_SHARE = 0.2, 0.4, 0.07
 RIM_FRICTION = 1.0  # a catheter's end is a square-cut rim, which digs into a wall where a wire's round end slides
 LENGTH_MM = 1000.0  # until a scenario places the device
+THINNEST_MM, SOFTEST_N_MM2, TIGHTEST_MM = 0.1, 0.01, 0.9  # past these, a figure is in the wrong unit
 Stretch = tuple[float, float]  # a length in mm, and its bend in degrees
 
 
@@ -83,14 +84,34 @@ def make_device(role: str, wanted: Any, placed_as: Device) -> Device:
     table = {"name": wanted} if isinstance(wanted, str) else wanted
     if not isinstance(table, dict):
         raise UserError(f"{role} is a name or a table, not {wanted!r:.60}")
+    form = next((key for key in ("name", "sections", "diameter_mm") if key in table), None)
+    if form is None:
+        raise UserError(f"{role} needs a name, or sections, or the keys of a device with one bend")
+    if "start_branch" in table:
+        raise UserError(f"{role}: start_branch holds for both devices, so it belongs at the top of the scenario's file")
+    foreign = set(table) & ({"sections", *OneBendDevice.model_fields} - {form, "length_mm", "start_mm"})
+    if form != "diameter_mm" and foreign:
+        raise UserError(f"{role}: {min(foreign)} cannot be given beside {form}. To change a device, give its sections")
     table = {"length_mm": placed_as.length_mm, "start_mm": placed_as.start_mm} | table
-    if "name" in table:
+    if form == "diameter_mm":
+        return validated(OneBendDevice, table, role).in_sections()
+    if form == "name":
         name, known = table.pop("name"), LIBRARY[role]
-        if "sections" in table:
-            raise UserError(f"{role} has both a name and sections: keep one")
         if (key := str(name).lower()) not in known:
             raise UserError(f"{role} {name!r} is not one of {', '.join(known)}")
         table = {"sections": known[key].sections, "tip_friction": known[key].tip_friction} | table
-    if "sections" in table:
-        return validated(Device, table, role)
-    return validated(OneBendDevice, table, role).in_sections()
+    if not (isinstance(table["sections"], list | tuple) and table["sections"]):
+        raise UserError(f"{role}: sections is a list of one or more tables, from the tip")
+    device = validated(Device, table, role)
+    for number, section in enumerate(device.sections):
+        _check_units(section, f"{role}: sections.{number}")
+    return device
+
+
+def _check_units(section: Section, label: str) -> None:
+    if section.diameter_mm < THINNEST_MM:
+        raise UserError(f"{label} is {section.diameter_mm:g} mm thick, thinner than any device: is that in inches?")
+    if section.stiffness_n_mm2 < SOFTEST_N_MM2:
+        raise UserError(f"{label} has {section.stiffness_n_mm2:g} N mm², softer than any device: is that in N m²?")
+    if section.length_mm < TIGHTEST_MM * math.radians(abs(section.bend_deg)):
+        raise UserError(f"{label} bends with a radius under {TIGHTEST_MM:g} mm: its length_mm is that of the arc")

@@ -19,6 +19,7 @@ PLOT = "scenario plot"  # the kind that its file is marked as
 DEVICE_PLOT = "device plot"
 DEVICES_IN_A_ROW, DEVICE_WIDTH_MM, SHAFT_SHOWN_MM, DRAWN_STEP_MM = 6, 50.0, 55.0, 0.1
 STIFFNESS_SHOWN = (0.3, 1000)
+MM_PER_INCH, HEIGHTS_INCH = 28.0, (10, 26)
 MARK_STEPS_MM, MAX_MARKS = (10, 20, 50, 100, 200, 500, 1000), 60
 NAME_POINTS, LETTER_POINTS = 8, 5.2  # a name's height, and the width of a letter
 NAME_RINGS = (14, 30, 48, 70, 95)  # points from a branch's end, at which a free place for its name is sought
@@ -35,7 +36,8 @@ def draw_scenario(scenario: Scenario, path: Path) -> None:
     rows = np.vstack(dense)
     points, nodes = scenario.project(rows), scenario.project(tree.nodes_mm)
     at_reset = scenario.project(scenario.along_start(np.linspace(0, scenario.guidewire.start_mm, 400)))
-    figure = Figure(figsize=(8 if scenario.is_flat else 13, 10), layout="constrained")
+    height = np.clip(np.ptp(nodes[:, 1]) / MM_PER_INCH, *HEIGHTS_INCH)  # a whole body needs room for its head's names
+    figure = Figure(figsize=(8 if scenario.is_flat else 13, height), layout="constrained")
     figure.suptitle(scenario.name, parse_math=False)
     columns = [0] if scenario.is_flat else [0, 2]
     for axes, across in zip(figure.subplots(1, len(columns), squeeze=False)[0], columns, strict=True):

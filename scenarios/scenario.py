@@ -87,26 +87,29 @@ class Scenario:
         if not self.targets:
             raise UserError(f"scenario {self.name!r} has no targets")
         if self.catheter.diameter_mm <= self.guidewire.diameter_mm:
-            raise UserError("the catheter must be wider than the guidewire inside it")
+            raise UserError(
+                f"the catheter must be wider than the guidewire inside it, and they are {self.catheter.diameter_mm:g} "
+                f"and {self.guidewire.diameter_mm:g} mm: change the other one too"
+            )
         if self.start_branch not in (None, *self.tree.spans):
             raise UserError(f"start_branch {self.start_branch!r} is not one of {', '.join(self.tree.spans)}")
-        for device in self.devices:
-            self._check_start(device)
+        self._check_start("guidewire", self.guidewire)
+        self._check_start("catheter", self.catheter)
         for target in self.targets:
             self._check_reach(target.branch, int(self.target_nodes(target)[-1]))
 
-    def _check_start(self, device: Device) -> None:
+    def _check_start(self, role: str, device: Device) -> None:
         way_mm = self.tree.depth_mm[self.start_route]
         if device.start_mm > device.length_mm:
-            raise UserError(f"start_mm = {device.start_mm:g} is past the end of a {device.length_mm:g} mm device")
+            raise UserError(f"the {role} starts {device.start_mm:.0f} mm in, but its length_mm is {device.length_mm:g}")
         if device.start_mm > way_mm[-1]:
             branch = self.start_branch or self.tree.branches[0].name
             raise UserError(
-                f"start_mm = {device.start_mm:g} is past the end of {branch!r}, {way_mm[-1]:.0f} mm from the entry: "
-                "name a farther start_branch"
+                f"the {role}'s start_mm of {device.start_mm:g} is past the end of {branch!r}, "
+                f"{way_mm[-1]:.0f} mm from the entry: name a farther start_branch"
             )
         if self.start_branch and not self._fits(device, self.start_route[way_mm <= device.start_mm], device.start_mm):
-            raise UserError(f"a {device.diameter_mm:g} mm device is wider than the way to its start")
+            raise UserError(f"the {device.diameter_mm:g} mm {role} is wider than the way to its start")
 
     def _check_reach(self, branch: str, node: int) -> None:
         name, device, depth_mm = self.goal.device, self.devices[self.goal.index], self.tree.depth_mm[node]
@@ -116,7 +119,11 @@ class Scenario:
                 f"{device.length_mm:.0f} mm {name}: lengthen it or move the target"
             )
         if not self._fits(device, self.tree.route(node), depth_mm):
-            raise UserError(f"the target in {branch!r} is out of reach: the {name} is wider than the way")
+            narrowest_mm = 2 * self.tree.nodes_mm[self.tree.route(node), 3].min()
+            raise UserError(
+                f"the target in {branch!r} is out of reach: the {device.diameter_mm:g} mm {name} is wider than the "
+                f"way, which narrows to {narrowest_mm:.2f} mm"
+            )
 
     def _fits(self, device: Device, route: np.ndarray, inserted_mm: float) -> bool:
         widths_mm = device.diameter_at(inserted_mm - self.tree.depth_mm[route])

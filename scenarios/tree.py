@@ -102,6 +102,16 @@ class VesselTree:
             node = self.parents[start]
         return np.concatenate(pieces[::-1])
 
+    def beyond(self, node: int) -> "VesselTree":
+        """All that is reached through `node`, which becomes the entry."""
+        root = self.branches[self.branch_of[node]]
+        arc, from_mm = arc_lengths(root.rows_mm), self.along_mm[node]
+        kept = {root.name: Branch(root.name, np.vstack([self.nodes_mm[node], root.rows_mm[arc > from_mm + 1e-6]]))}
+        for branch in self.branches:
+            if branch.parent in kept and self.parents[self.spans[branch.name].start] > node:
+                kept[branch.name] = branch
+        return VesselTree(list(kept.values()))
+
     def distances_to(self, node: int) -> np.ndarray:
         """Every node's distance from `node` along the vessels, in mm."""
         fork = np.full(len(self.parents), -1.0)  # the depth at which a node's route leaves that of `node`

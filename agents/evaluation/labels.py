@@ -33,11 +33,12 @@ def label_of(value: Any) -> str:
 
 
 def scenario_label(env: gym.Env) -> str:
-    names = list(env.get_wrapper_attr("cohort").members)
+    cohort = env.get_wrapper_attr("cohort")
+    names, phase = list(cohort.members), f" ({cohort.phase} phase)" if cohort.phase else ""
     if len(names) == 1:
-        return names[0]
+        return names[0] + phase
     more = "; ..." if len(names) > NAMED_MEMBERS else ""
-    return f"cohort of {len(names)} ({'; '.join(names[:NAMED_MEMBERS])}{more})"
+    return f"cohort of {len(names)} ({'; '.join(names[:NAMED_MEMBERS])}{more}){phase}"
 
 
 def setting_used(env: gym.Env, env_id: str, settings: dict[str, Any]) -> dict[str, Any]:

@@ -129,7 +129,9 @@ def _keep_finished(finished: list[Episode], out: Path | None, named: dict[str, A
 def _breakdown(episodes: list[Episode], generates: bool) -> dict[str, Any]:
     def anatomy(episode: Episode) -> str:
         name = str(episode.scenario)
-        return re.sub(r"^(arch|stroke) \d+,", r"\1,", name) if generates else name  # each occurs once: use its type
+        return (
+            re.sub(r"^(arch|stroke|clot) \d+,", r"\1,", name) if generates else name
+        )  # each occurs once: use its type
 
     groupings = {
         "by_target": grouped(episodes, lambda episode: episode.branch),

@@ -71,6 +71,7 @@ def train(
     scheduler: c.Scheduler = None,
 ) -> None:
     """Train a policy, by default on the rod engine with fitted tracker noise, and evaluate it from pixels."""
+    from cathgym.agents.run_scenario import with_task_of
     from cathgym.agents.training.config import Run
     from cathgym.agents.training.experiment import run_experiment
     from cathgym.storage.settings import validated
@@ -87,7 +88,7 @@ def train(
         segmenter=segmenter,
         roadmap=roadmap,
     )
-    settings = (training_settings(testbed) if testbed else {}) | flags
+    settings = with_task_of([init], env, (training_settings(testbed) if testbed else {}) | flags)
     fields = {
         "env": env,
         "algorithm": algo.lower(),

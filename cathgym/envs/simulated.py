@@ -189,7 +189,7 @@ class SimulatedEnv(gym.Env[np.ndarray, np.ndarray]):
         engine = self.engine
         engine.step(move[::2].copy(), move[1::2].copy())
         self._frame = None
-        return self.task.judge(self._locate(), engine.wall_force_n)
+        return self.task.judge(self._locate(), engine.wall_force_n, engine.tip_force_n)
 
     def report_tips(self, tips_mm: np.ndarray) -> None:
         """Where the tips were observed in this step's frame, for a view that pans: (2, 2), with NaN for a lost one."""
@@ -258,7 +258,7 @@ class SimulatedEnv(gym.Env[np.ndarray, np.ndarray]):
             engine.nodes_mm, engine.arc_mm, inserted_mm, self._view_rotation, self.point_spacing_mm
         )
         self._sheathed = bool(inserted_mm[0] <= inserted_mm[1])
-        return tips_mm[self.scenario.goal.index]
+        return tips_mm
 
     def _info(self, arrived: bool, terms: tuple[float, ...]) -> dict[str, Any]:
         self._moved_mm = self._motion.moved(self._points_mm) if self._motion else self._points_mm

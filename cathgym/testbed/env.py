@@ -113,7 +113,7 @@ class CameraRobotEnv(gym.Env[np.ndarray, np.ndarray]):
             self._open()
         self._started, self._slow_steps = self.clock.monotonic(), 0
         self._look(self._started)
-        self.task = Task(self.scenario, node, self.scenario.tree.entry_mm)
+        self.task = Task(self.scenario, node, np.tile(self.scenario.tree.entry_mm, (2, 1)))
         self._geometry = {
             "entry_px": entry_in_view(self.scenario, self.calibration, self._frame.shape[:2]),
             "target_px": self.calibration.to_px(self.task.target_mm),

@@ -1,22 +1,18 @@
 """A generated patient as a scenario, for each phase of a thrombectomy."""
 
-from dataclasses import replace
-
 import numpy as np
 
 from cathgym.scenarios.anatomies.patient import Patient, generate_patient
 from cathgym.scenarios.anatomies.sketch import SIDES
 from cathgym.scenarios.library import LIBRARY
-from cathgym.scenarios.phases import PHASES, PhaseName
+from cathgym.scenarios.phases import LEAD_MM, PAST_GUIDE_MM, PHASES, PhaseName
 from cathgym.scenarios.scenario import Scenario, Target, View
 from cathgym.scenarios.tree import VesselTree
 
 MAX_STEPS = {"access": 600, "clot": 400}
 SPARE_MM = {"access": 90.0, "clot": 40.0}  # of each device's length, beyond the farthest target
 BELOW_ARCH_MM = 90.0  # the catheter's start in the descending aorta, in an average adult
-LEAD_MM = 20.0  # of the wire at the start
 PAST_FORK_MM, BELOW_SKULL_MM = 20.0, 8.0  # the targets in the neck lie between these
-IN_NECK_MM = 25.0  # the microcatheter's start, from the guiding catheter's tip at the carotid fork
 CLEAR_OF_ENDS_MM = 6.0  # a target in the brain cannot be touched from the vessel before, nor lies in a dead end
 VIEW_SPREAD_DEG = 10.0
 
@@ -26,15 +22,15 @@ def stroke_scenario(number: int, phase: PhaseName = "access") -> Scenario:
     rng = np.random.default_rng([number, 1])
     swing, tilt = rng.uniform(-VIEW_SPREAD_DEG, VIEW_SPREAD_DEG, 2)
     name = f"stroke {number}, type {patient.arch_type}{', bovine' * patient.bovine}"
+    tree = VesselTree(patient.branches)
     if phase == "access":
-        tree = VesselTree(patient.branches)
         targets, start_mm = _in_neck(patient), _in_descending_aorta(patient, tree)
         angles = patient.obliquity_deg + swing, tilt / 2
     else:
         side = list(SIDES)[rng.integers(2)]
-        tree = _beyond(patient, f"{side} internal carotid")
-        targets, start_mm = _in_brain(tree, side), IN_NECK_MM
-        name = f"stroke {number}, {side} {patient.siphons[side]} siphon"
+        tree = tree.beyond(tree.spans[f"{side} internal carotid"].start)  # up to there a guiding catheter holds them
+        targets, start_mm = _in_brain(tree, side), PAST_GUIDE_MM
+        name = f"clot {number}, {side} {patient.siphons[side]} siphon"
         # An oblique view from the vessel's own side opens both the siphon and the middle cerebral artery.
         angles = (35 if side == "left" else -35) + swing, tilt
     setup = PHASES[phase]
@@ -61,15 +57,6 @@ def _in_neck(patient: Patient) -> tuple[Target, ...]:
 def _in_descending_aorta(patient: Patient, tree: VesselTree) -> float:
     aorta = tree.spans["aorta"]
     return float(tree.along_mm[aorta][np.argmax(tree.nodes_mm[aorta, 1] < BELOW_ARCH_MM * patient.size)])
-
-
-def _beyond(patient: Patient, root: str) -> VesselTree:
-    """A vessel and all that it feeds. Below it the microdevices run inside a guiding catheter."""
-    kept = {}
-    for branch in patient.branches:
-        if branch.name == root or branch.parent in kept:
-            kept[branch.name] = replace(branch, parent=None) if branch.name == root else branch
-    return VesselTree(list(kept.values()))
 
 
 def _in_brain(tree: VesselTree, side: str) -> tuple[Target, ...]:

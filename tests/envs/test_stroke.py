@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import gymnasium as gym
 import numpy as np
 import pytest
@@ -7,7 +9,8 @@ from gymnasium.utils.env_checker import check_env
 import cathgym
 from cathgym import UserError
 from cathgym.agents.evaluation.episodes import play
-from cathgym.scenarios import load_scenario
+from cathgym.envs.task import Task
+from cathgym.scenarios import Goal, Target, load_scenario
 
 STROKE = "CathTrack-Stroke-v0"
 phases = pytest.mark.parametrize("phase", ["access", "clot"])
@@ -88,7 +91,52 @@ def test_a_phase_poses_the_users_own_anatomy():
     assert make(scenario="stroke-7", phase="clot").scenario.name == load_scenario("clot-7").name
 
 
-@pytest.mark.parametrize(("settings", "cause"), [({"phase": "both"}, "access, clot"), ({"devices": 1}, "the catheter")])
+def test_the_clot_phase_enters_the_users_patient_from_a_guiding_catheter():
+    whole = load_scenario("stroke-7")
+    env = make(
+        scenario=replace(
+            whole,
+            targets=(Target(branch="left M2 superior", from_mm=8, to_mm=12),),
+            goal=Goal(),
+            guidewire=whole.guidewire.placed(1200, 480),
+            catheter=whole.catheter.placed(1200, 460),
+        ),
+        phase="clot",
+    )
+    env.reset(seed=0)
+    assert "aorta" not in env.scenario.tree.spans and 95 < env.task.left_mm < 115
+    assert vessel_of(env.scenario, env.engine.nodes_mm[-1]) == "left internal carotid"
+
+
+def test_the_wire_earns_progress_up_to_the_target_and_loses_none_beyond_it():
+    scenario = load_scenario("clot-7")
+    route = scenario.tree.route(int(scenario.target_nodes(scenario.targets[1])[-1]))
+    places = scenario.tree.nodes_mm[route, :3]
+    task = Task(scenario, route[-6], places[[20, 10]])
+    before, at, past = (task.judge(places[[wire, 10]], 9.0, 0.0)[1] for wire in (30, -6, -1))
+    assert before[0] == pytest.approx(0.02 * 25 / 2, rel=0.1) and at[0] > 0 and past[0] == pytest.approx(0, abs=0.01)
+    assert before[2] == 0 > task.judge(places[[-1, 10]], 0.0, 2.0)[1][2]
+
+
+def test_a_patient_whom_the_users_device_does_not_fit_is_drawn_again():
+    env = make(phase="clot", catheter="guide")
+    for seed in range(12):
+        env.reset(seed=seed)
+        assert env.scenario.tree.nodes_mm[env.task.node, 3] > 1.67 / 2
+
+
+def test_a_run_keeps_its_phase_and_its_devices(cli):
+    tiny = "--steps", 64, "--episodes", 0, "--workers", 1
+    cli("train", STROKE, "--set", 'phase="clot"', "--set", 'catheter="small"', "--out", "first", *tiny)
+    cli("train", STROKE, "--init", "first", "--out", "second", *tiny)
+    summary = cathgym.evaluate("second", observation="true", episodes=1, workers=1).summary
+    assert summary["scenario"] == "stroke (clot phase)" and summary["settings"]["catheter"] == "small"
+
+
+@pytest.mark.parametrize(
+    ("settings", "cause"),
+    [({"phase": "both"}, "access, clot"), ({"devices": 1}, "the catheter"), ({"scenario": "clot-7"}, "phase='clot'")],
+)
 def test_a_bad_setting_names_its_fault(settings, cause):
     with pytest.raises(UserError, match=cause):
         make(**settings)

@@ -23,19 +23,19 @@ FORK = Scenario(
 
 def fork_task():
     node = FORK.node_at("left", 40)
-    return Task(FORK, node, FORK.tree.entry_mm), FORK.tree.nodes_mm[node, :3]
+    return Task(FORK, node, np.tile(FORK.tree.entry_mm, (2, 1))), FORK.tree.nodes_mm[node, :3]
 
 
 def test_success_is_refused_in_the_wrong_branch():
     task, goal = fork_task()
-    assert not task.judge(np.add(goal, (4, 0, 0)), 0.0)[0] and task.left_mm > 70
-    assert not task.judge(np.add(goal, (0, 6, 0)), 0.0)[0]
-    assert task.judge(np.add(goal, (0, 4, 0)), 0.0)[0]
+    assert not task.judge(np.tile(np.add(goal, (4, 0, 0)), (2, 1)), 0.0, 0.0)[0] and task.left_mm > 70
+    assert not task.judge(np.tile(np.add(goal, (0, 6, 0)), (2, 1)), 0.0, 0.0)[0]
+    assert task.judge(np.tile(np.add(goal, (0, 4, 0)), (2, 1)), 0.0, 0.0)[0]
 
 
 def test_the_arrival_bonus_is_paid_once():
     task, goal = fork_task()
-    judged = [task.judge(tip, 0.0) for tip in (goal, goal, FORK.tree.entry_mm, goal)]
+    judged = [task.judge(np.tile(tip, (2, 1)), 0.0, 0.0) for tip in (goal, goal, FORK.tree.entry_mm, goal)]
     assert [(arrived, terms[-1]) for arrived, terms in judged] == [(True, 3), (True, 0), (False, 0), (True, 0)]
 
 

@@ -106,6 +106,9 @@ def test_devices_start_in_the_branch_that_is_named(engine):
         ({"catheter": {"name": "guide", "lenght_mm": 3}}, "lenght_mm is not a setting"),
         ({"guidewire": {"sections": []}}, "guidewire: sections"),
         ({"guidewire": {"name": "j", "start_mm": 300}}, "name a farther start_branch"),
+        ({"guidewire": {"name": "j", "bend_deg": 45}}, "bend_deg cannot be given beside name"),
+        ({"guidewire": {"start_mm": 30}}, "needs a name"),
+        ({"guidewire": {"sections": [{"length_mm": 9, "diameter_mm": 0.035, "stiffness_n_mm2": 9}]}}, "inches"),
         ({"guidewire": 3}, "a name or a table"),
     ],
 )
