@@ -13,10 +13,12 @@ from typing import Any
 import numpy as np
 
 from cathgym.agents.baselines import BASELINES
-from cathgym.agents.policies import Policy, StoredPolicy
+from cathgym.agents.policies import BUNDLED as BUNDLED_POLICIES
+from cathgym.agents.policies import BundledStroke, Policy, StoredPolicy
 from cathgym.envs.noise import FITTED, PAPER_ERRORS_MM
 from cathgym.scenarios import Scenario, scenario_toml
 from cathgym.scenarios.cohort import expanded, is_built_in
+from cathgym.scenarios.phases import PHASES
 from cathgym.storage.contents import DIGITS, file_digest, files_digest
 from cathgym.storage.manifest import MANIFEST
 from cathgym.trackers.segmentation.manifest import BUNDLED, ONNX, WEIGHTS
@@ -43,6 +45,8 @@ def policy_digest(loaded: Policy) -> str:
     """Take it before the policy plays, which may change what it holds."""
     if baseline := next((name for name, kind in BASELINES.items() if type(loaded) is kind), None):
         return baseline
+    if isinstance(loaded, BundledStroke):
+        return files_digest([BUNDLED_POLICIES / phase / WEIGHTS for phase in PHASES])
     if isinstance(loaded, StoredPolicy):
         return file_digest(loaded.folder / WEIGHTS)
     return _digest(getattr(loaded, "policy", loaded))

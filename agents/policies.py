@@ -11,19 +11,24 @@ from safetensors import SafetensorError
 from safetensors.numpy import load_file
 
 from cathgym.agents.baselines import BASELINES
+from cathgym.agents.features import RouteFeatures
 from cathgym.agents.user_policy import EXPECTED, UserPolicy
 from cathgym.envs import observation
 from cathgym.errors import UserError
 from cathgym.scenarios import Scenario, load_scenario
 from cathgym.scenarios.cohort import GENERATORS, expanded, is_built_in
+from cathgym.scenarios.phases import PHASES
 from cathgym.storage.manifest import Stored
 from cathgym.trackers.segmentation.manifest import WEIGHTS
 from cathgym.user_code import CODE_FORM, is_code, load_code, name_of
 
-PHANTOM = "CathTrack-Phantom-v0"
+PHANTOM, STROKE = "CathTrack-Phantom-v0", "CathTrack-Stroke-v0"
 COPIES = "scenarios"  # a folder in a run, and the key of their list in its manifest
 BUNDLED = Path(__file__).parent / "bundled"
-BUNDLED_FOR = {"CathTrack-Arch-v0": "arch"}  # every other environment gets the phantom's
+BUNDLED_FOR = {"CathTrack-Arch-v0": "arch", STROKE: "access"}  # every other environment gets the phantom's
+
+
+Features = Literal["observation", "route"]
 
 
 class Policy(Protocol):
@@ -75,9 +80,11 @@ class Interface(BaseModel):
 
 
 class PolicyManifest(Stored):
+    format_version: int = 2  # version 1 has no features
     kind: Literal["policy"] = "policy"
     algorithm: Literal["ppo", "sac"]
     interface: Interface
+    features: Features = "observation"  # what the network is given
     training: dict[str, Any] = Field(default_factory=dict)
 
 
@@ -87,6 +94,8 @@ class StoredPolicy:
     def __init__(self, folder: Path) -> None:
         self.folder, self.manifest = folder, PolicyManifest.read(folder)
         self.env_settings = self.manifest.interface.env_settings
+        on_route = self.manifest.features == "route"
+        self._features = RouteFeatures(self.manifest.interface.layout) if on_route else None
         self._squash = self.manifest.algorithm == "sac"
         body, head = ("actor.latent_pi", "actor.mu") if self._squash else ("mlp_extractor.policy_net", "action_net")
         try:
@@ -103,6 +112,8 @@ class StoredPolicy:
         for name in reversed(wanted):
             if wanted[name] != actual[name]:
                 raise UserError(f"the policy was trained with {name} = {wanted[name]}, not {actual[name]}")
+        if self._features:
+            self._features.forget()
         if getattr(env.unwrapped, "moves_a_robot", False):
             self.check_anatomy(env.get_wrapper_attr("scenario"))
 
@@ -141,6 +152,8 @@ class StoredPolicy:
             )
 
     def __call__(self, observation: np.ndarray, info: dict[str, Any] | None = None) -> np.ndarray:
+        if self._features:
+            observation = self._features(np.atleast_2d(observation))[0]
         *hidden, (weight, bias) = self._layers
         for w, b in hidden:
             observation = np.maximum(observation @ w.T + b, 0)
@@ -148,12 +161,24 @@ class StoredPolicy:
         return np.tanh(action) if self._squash else np.clip(action, -1, 1)
 
 
-def policy_folder(name: str | Path, env_id: str) -> Path:
+class BundledStroke(StoredPolicy):
+    """At each start it becomes the policy of that environment's phase. Both ask for the same settings."""
+
+    def __init__(self) -> None:
+        super().__init__(policy_folder("bundled", STROKE))
+
+    def start(self, env: gym.Env, seed: int) -> None:
+        phase = env.get_wrapper_attr("cohort").phase if env.has_wrapper_attr("cohort") else None
+        if (folder := policy_folder("bundled", STROKE, phase)) != self.folder:
+            super().__init__(folder)
+        super().start(env, seed)
+
+
+def policy_folder(name: str | Path, env_id: str, phase: str | None = None) -> Path:
     if name != "bundled":
         return Path(name)
-    if "Stroke" in env_id:
-        raise UserError(f"no policy is bundled for {env_id}: give scripted as the policy, or train one")
-    return BUNDLED / BUNDLED_FOR.get(env_id.removeprefix("cathgym:"), "phantom")
+    env_id = env_id.removeprefix("cathgym:")
+    return BUNDLED / (phase if env_id == STROKE and phase in PHASES else BUNDLED_FOR.get(env_id, "phantom"))
 
 
 def seed_folders(folder: Path) -> list[Path]:
@@ -213,7 +238,11 @@ def load_policy(name: Any, env_id: str = PHANTOM, *, vecnormalize: Any = None) -
         raise UserError(f"vecnormalize is for a Stable-Baselines3 model, and policy {label} would ignore it")
     if is_named:
         return _load_ours(name, env_id)
-    return found if type(found) in (StoredPolicy, UserPolicy, *BASELINES.values()) else UserPolicy(found, label)
+    return (
+        found
+        if type(found) in (StoredPolicy, BundledStroke, UserPolicy, *BASELINES.values())
+        else UserPolicy(found, label)
+    )
 
 
 def portable(policy: Any, loaded: Policy, vecnormalize: Any) -> tuple[Any, Any]:
@@ -225,6 +254,8 @@ def portable(policy: Any, loaded: Policy, vecnormalize: Any) -> tuple[Any, Any]:
 def _load_ours(name: str | Path, env_id: str) -> Policy:
     if name in BASELINES:
         return BASELINES[str(name)]()
+    if name == "bundled" and env_id.removeprefix("cathgym:") == STROKE:
+        return BundledStroke()
     folder = policy_folder(name, env_id)
     if not folder.is_dir():
         hint = f": did you mean {name}.zip?" if Path(f"{name}.zip").is_file() else ""

@@ -1,10 +1,12 @@
 """What a training run does, and the tuned defaults."""
 
+from pathlib import Path
 from typing import Any, Literal
 
 from pydantic import Field
 
 from cathgym.agents.evaluation.episodes import without_tracking
+from cathgym.agents.policies import Features, policy_folder
 from cathgym.storage.settings import Settings
 
 DEFAULT_STEPS = {"CathTrack-Phantom-v0": 1_200_000, "CathTrack-Arch-v0": 1_500_000, "CathTrack-Stroke-v0": 4_000_000}
@@ -48,6 +50,15 @@ class Run(Settings):
         if settings["observation"] != "tracked":  # a tracker then serves only the final evaluation
             settings = without_tracking(settings)
         return {"noise": ["fitted", *ROUGH]} | settings if settings["observation"] == "noisy" else settings
+
+    @property
+    def features(self) -> Features:
+        """On Stroke no two patients lie alike, so a place in the picture says nothing."""
+        return "route" if "Stroke" in self.env and self.env_settings["roadmap"] else "observation"
+
+    @property
+    def init_folder(self) -> Path | None:
+        return policy_folder(self.init, self.env, self.settings.get("phase")) if self.init else None
 
     @property
     def on_pixels(self) -> bool:

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from cathgym.agents.fingerprint import policy_digest, settings_digests
-from cathgym.agents.policies import PolicyManifest, StoredPolicy, policy_folder, seed_folders
+from cathgym.agents.policies import PolicyManifest, StoredPolicy, seed_folders
 from cathgym.agents.training.config import Run
 from cathgym.errors import UserError
 from cathgym.storage.contents import refuse_changed
@@ -14,8 +14,8 @@ from cathgym.storage.manifest import MANIFEST
 
 def input_digests(run: Run) -> dict[str, str]:
     digests = settings_digests(run.env_settings, run.on_pixels)
-    if run.init:
-        digests["starting policy"] = policy_digest(StoredPolicy(policy_folder(run.init, run.env)))
+    if run.init_folder:
+        digests["starting policy"] = policy_digest(StoredPolicy(run.init_folder))
     return digests
 
 

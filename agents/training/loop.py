@@ -12,13 +12,15 @@ from safetensors.torch import load_file, save
 from stable_baselines3 import PPO, SAC
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.logger import Logger
+from stable_baselines3.common.vec_env import VecEnv
 
-from cathgym.agents.policies import COPIES, Interface, PolicyManifest, StoredPolicy, policy_folder
+from cathgym.agents.features import RouteFeatures
+from cathgym.agents.policies import COPIES, Interface, PolicyManifest, StoredPolicy
 from cathgym.agents.run_scenario import keep_scenario
 from cathgym.agents.training.config import Run
 from cathgym.agents.training.events import TENSORBOARD, EventLog
 from cathgym.agents.training.folder import input_digests, refuse_another_run
-from cathgym.agents.training.vec_env import ShardedVecEnv
+from cathgym.agents.training.vec_env import ShardedVecEnv, WithFeatures
 from cathgym.errors import UserError
 from cathgym.storage.checkpoint import CHECKPOINT, read_checkpoint, write_checkpoint
 from cathgym.storage.folders import filling, locked, refuse_other_files
@@ -31,7 +33,7 @@ CHECKPOINT_EVERY_S = 15.0
 HIDDEN = [128, 128]
 
 
-def _build(run: Run, env: ShardedVecEnv) -> PPO | SAC:
+def _build(run: Run, env: VecEnv) -> PPO | SAC:
     policy: dict[str, Any] = {"activation_fn": torch.nn.ReLU, "net_arch": HIDDEN}
     shared: dict[str, Any] = {"gamma": 0.98, "seed": run.seed, "device": "cpu", "stats_window_size": 300}
     if run.algorithm == "sac":
@@ -147,14 +149,17 @@ def _learn(
     torch.set_num_threads(1)
     # Evaluation uses seeds under 2**32.
     seeds = [((run.seed + 1) << 32) + done % 2**31 + i for i in range(run.n_envs)]
-    start = StoredPolicy(policy_folder(run.init, run.env)) if run.init else None
+    start = StoredPolicy(run.init_folder) if run.init_folder else None
     settings = run.env_settings | (start.env_settings if start else {}) | given
     env = ShardedVecEnv(run.env, settings, seeds, workers)
     try:
+        interface = Interface.of(env.example)
+        features = start.manifest.features if start else run.features
         manifest = PolicyManifest(
-            algorithm=run.algorithm, interface=Interface.of(env.example), training={"contents": contents}
+            algorithm=run.algorithm, interface=interface, features=features, training={"contents": contents}
         )
-        model = _build(run, env)
+        on_route = features == "route"
+        model = _build(run, WithFeatures(env, RouteFeatures(interface.layout, env.num_envs)) if on_route else env)
         keeper = _Keeper(run, out, manifest, report)
         if saved:
             model.set_parameters(saved["parameters"])
@@ -162,11 +167,11 @@ def _learn(
             if isinstance(model, SAC) and model.log_ent_coef is not None:
                 model.log_ent_coef.data.copy_(saved["log_ent_coef"])
                 model.learning_starts += done  # the replay buffer starts empty
-        elif start and run.init:
+        elif start:
             if start.manifest.algorithm != run.algorithm:
                 raise UserError(f"{run.init} was trained with {start.manifest.algorithm}: pass that as --algo")
             start.start(env.example, 0)
-            model.policy.load_state_dict(load_file(policy_folder(run.init, run.env) / WEIGHTS))
+            model.policy.load_state_dict(load_file(start.folder / WEIGHTS))
         model.set_logger(Logger(None, [EventLog(out)]))
         model.learn(run.total_steps - done, keeper, reset_num_timesteps=False)
     finally:

@@ -8,9 +8,13 @@ from multiprocessing.connection import Connection
 from typing import Any
 
 import numpy as np
-from stable_baselines3.common.vec_env import VecEnv
+from gymnasium.spaces import Box
+from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper
+from stable_baselines3.common.vec_env.base_vec_env import VecEnvStepReturn
 
+from cathgym.agents.features import RouteFeatures
 from cathgym.agents.training.shards import Shard, serve
+from cathgym.envs.observation import LIMIT
 from cathgym.errors import UserError
 
 
@@ -74,3 +78,28 @@ class ShardedVecEnv(VecEnv):
 
     def env_method(self, method_name: str, *args: Any, indices: Any = None, **kwargs: Any) -> list[Any]:
         raise NotImplementedError("sharded environments are only reset and stepped")
+
+
+class WithFeatures(VecEnvWrapper):
+    """Gives the learner `RouteFeatures` in place of the observation."""
+
+    def __init__(self, venv: VecEnv, features: RouteFeatures) -> None:
+        super().__init__(venv, Box(-LIMIT, LIMIT, (features.size,), np.float32))
+        self._features = features
+
+    def reset(self) -> np.ndarray:
+        self._features.forget()
+        return self._features(np.asarray(self.venv.reset()))
+
+    def step_wait(self) -> VecEnvStepReturn:
+        firsts, rewards, dones, infos = self.venv.step_wait()
+        observations, ended = np.array(firsts), np.flatnonzero(dones)
+        for i in ended:
+            observations[i] = infos[i]["terminal_observation"]
+        features = self._features(observations)
+        if len(ended):
+            for i in ended:
+                infos[i]["terminal_observation"] = features[i].copy()
+            self._features.forget(ended)
+            features[ended] = self._features(np.asarray(firsts)[ended], ended)
+        return features, rewards, dones, infos

@@ -12,13 +12,14 @@ from torch.nn import ReLU
 from cathgym import evaluate
 from cathgym.agents.evaluation.episodes import play_seeds
 from cathgym.agents.evaluation.statistics import summarise, wilson
-from cathgym.agents.policies import BUNDLED, load_policy
+from cathgym.agents.features import RouteFeatures
+from cathgym.agents.policies import BUNDLED, Interface, load_policy
 from cathgym.agents.training import loop as training
 from cathgym.agents.training.config import Run
 from cathgym.agents.training.vec_env import ShardedVecEnv
 from cathgym.scenarios import load_scenario, scenario_toml
 
-PHANTOM, ARCH = "CathTrack-Phantom-v0", "CathTrack-Arch-v0"
+PHANTOM, ARCH, STROKE = "CathTrack-Phantom-v0", "CathTrack-Arch-v0", "CathTrack-Stroke-v0"
 
 
 @pytest.mark.parametrize("imaging", ["fluoro", "camera"])
@@ -26,6 +27,30 @@ PHANTOM, ARCH = "CathTrack-Phantom-v0", "CathTrack-Arch-v0"
 def test_the_bundled_policies_navigate_from_pixels(env_id, imaging):
     summary = summarise(play_seeds("bundled", env_id, {"imaging": imaging}, range(50_000, 50_010)))
     assert summary["success_rate"] >= 0.9 and summary["wire_error_mm"] < 0.6
+
+
+@pytest.mark.parametrize("phase", ["access", "clot"])
+def test_bundled_picks_the_policy_of_the_phase_and_delivers_the_catheter(phase):
+    policy = load_policy("bundled", STROKE)
+    episodes = play_seeds(policy, STROKE, {"phase": phase, "observation": "noisy"}, range(50_000, 50_012))
+    assert policy.folder == BUNDLED / phase and summarise(episodes)["success_rate"] >= 0.65
+
+
+def test_route_features_are_the_same_wherever_the_patient_lies_and_forget_at_a_reset():
+    env = gym.make(STROKE, observation="true", roadmap=True)
+    layout = Interface.of(env).layout
+    seen = np.array([env.reset(seed=0)[0], *(env.step(np.float32([1, 0.5, 0.6, 0]))[0] for _ in range(9))], float)
+    moved = seen.copy()
+    for name in ("points", "last_points", "target", "to_target", "roadmap"):
+        vectors = moved[:, slice(*layout[name])]
+        vectors[:] = (vectors.reshape(-1, 2) @ [[0.6, 0.8], [-0.8, 0.6]]).reshape(vectors.shape)
+    moved[:, [0, 6, layout["target"][0]]] += 1.5
+    features = RouteFeatures(layout, 2)
+    rows = np.array([features(np.array(pair)) for pair in zip(seen, moved, strict=True)])
+    assert rows[:, 0] == pytest.approx(rows[:, 1], abs=1e-4)
+    features.forget(np.array([0]))
+    again = features(np.array([seen[0], seen[0]]))
+    assert again[0] == pytest.approx(rows[0, 0]) and again[1] != pytest.approx(rows[0, 0])
 
 
 @pytest.mark.parametrize(("name", "algorithm"), [("ppo", PPO), ("sac", SAC)])
