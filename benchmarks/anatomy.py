@@ -27,7 +27,7 @@ from cathgym.cli import run
 assert run(sys.argv[1:]) == 0
 print(time.process_time(), next(line.split()[1] for line in open("/proc/self/status") if "VmHWM" in line))
 """
-STEVE_EPISODES = 4  # in each of its arches
+STEVE_EPISODES = 10  # in each of its arches
 
 
 def timed_import(title: str, path: Path) -> None:

@@ -23,7 +23,7 @@ class DeviceSet(NamedTuple):
     friction: float  # assumed. Microdevices are coated, so they slide
 
 
-STANDARD = DeviceSet("angled", "vertebral", 0.1)
+STANDARD = DeviceSet("angled", "headhunter", 0.1)
 SMALL = DeviceSet("small", "small", 0.1)
 MICRO = DeviceSet("microwire", "microcatheter", 0.05)
 STANDARD_NARROWEST_MM, SMALL_NARROWEST_MM = 1.0, 0.7  # the least radius on the way that each set needs
