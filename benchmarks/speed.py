@@ -24,6 +24,7 @@ from cathgym.scenarios import load_scenario
 from cathgym.trackers import Tracker
 
 PHANTOM, ARCH = "cathgym:CathTrack-Phantom-v0", "cathgym:CathTrack-Arch-v0"
+STROKE = "cathgym:CathTrack-Stroke-v0"
 SIZES = {"240x320": (240, 320), "512x512": (512, 512), "1024x1024": (1024, 1024), "1920x1080": (1080, 1920)}
 SEEDS = range(200_000, 200_008)
 
@@ -85,11 +86,12 @@ def envs(folder: Path) -> None:
             f"{name}, {engine}: true, noisy, frames, tracked, tracked camera",
             ", ".join(f"{r:,.0f}" for r in rates) + " steps/s",
         )
+    for phase in ("access", "clot"):
+        modes = ((8000, "true"), (8000, "noisy"), (600, "tracked"))
+        rates = [steps_a_second(STROKE, steps, phase=phase, observation=observation) for steps, observation in modes]
+        row(f"Stroke, {phase}: true, noisy, tracked", ", ".join(f"{r:,.0f}" for r in rates) + " steps/s")
     arch = load_scenario("arch-1")
-    deep = {
-        name: getattr(arch, name).model_copy(update={"length_mm": 600.0, "start_mm": 460.0})
-        for name in ("guidewire", "catheter")
-    }
+    deep = {name: getattr(arch, name).placed(600, 460) for name in ("guidewire", "catheter")}
     deep_rate = steps_a_second(
         ARCH, 4000, observation="true", scenario=replace(arch, **deep, targets=arch.targets[-1:])
     )
