@@ -9,7 +9,7 @@ from cathgym.agents.evaluation.episodes import without_tracking
 from cathgym.agents.policies import Features, policy_folder
 from cathgym.storage.settings import Settings
 
-DEFAULT_STEPS = {"CathTrack-Phantom-v0": 1_200_000, "CathTrack-Arch-v0": 1_500_000, "CathTrack-Stroke-v0": 4_000_000}
+DEFAULT_STEPS = {"CathTrack-Phantom-v0": 1_200_000, "CathTrack-Arch-v0": 1_500_000, "CathTrack-Stroke-v0": 3_000_000}
 SLOW_STEPS = 200_000  # for SAC, and for any run on pixels
 
 # Errors that a deployed tracker adds to the fitted ones: a late camera, a rough calibration, short losses.
